@@ -10,7 +10,7 @@
 #include <stdexcept>
 #include <system_error>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <softhca/capture.h>
 
 #include "sysfs.hpp"

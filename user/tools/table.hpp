@@ -9,7 +9,7 @@
 #include <system_error>
 #include <vector>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace softhca::tools {
 

@@ -4,7 +4,7 @@
 
 #include <softhca/detail/posix.hpp>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <grp.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>

@@ -6,7 +6,7 @@
 #include <softhca/queue_file.h>
 #include <softhca/types.hpp>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string>
 

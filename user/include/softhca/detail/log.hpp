@@ -4,7 +4,7 @@
 
 #include <softhca/error.hpp>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -64,10 +64,20 @@ inline bool logs(Log category) noexcept {
     return (mask >> static_cast<unsigned>(category) & 1) != 0;
 }
 
+/// The text of a checked format string. fmt 9 has only the conversion, which fmt 12 deprecates.
+template <class FormatString>
+fmt::string_view unchecked(const FormatString& text) noexcept {
+#if FMT_VERSION < 100000
+    return text;
+#else
+    return text.get();
+#endif
+}
+
 template <class... Arguments>
 void debug(Log category, fmt::format_string<Arguments...> text, Arguments&&... arguments) noexcept {
     if (logs(category)) [[unlikely]]
-        write_log(log_names[static_cast<unsigned>(category)], text,
+        write_log(log_names[static_cast<unsigned>(category)], unchecked(text),
                   fmt::make_format_args(arguments...));
 }
 
@@ -84,7 +94,7 @@ inline std::error_code to_code(int error) noexcept {
 
 template <class... Arguments>
 [[noreturn]] void fail(int error, fmt::format_string<Arguments...> text, Arguments&&... arguments) {
-    throw_error(error, text, fmt::make_format_args(arguments...));
+    throw_error(error, unchecked(text), fmt::make_format_args(arguments...));
 }
 
 } // namespace softhca::detail
