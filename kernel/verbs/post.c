@@ -226,21 +226,25 @@ static void ring_doorbell(struct softhca_qp *qp)
 		softhca_engine_wake(qp);
 }
 
+/*
+ * @bad_wr is written only on failure. RDS passes a pointer that it has already
+ * set, and takes any change to it for a fault.
+ */
 static int softhca_post_send(struct ib_qp *ibqp, const struct ib_send_wr *wr,
 			     const struct ib_send_wr **bad_wr)
 {
 	struct softhca_qp *qp = to_qp(ibqp);
 	int err = 0;
 
-	*bad_wr = wr;
-	if (!qp->sq.ring)
-		return -EINVAL;
-	if (softhca_maps_rings(qp->owner))
-		return -EOPNOTSUPP;
+	if (!qp->sq.ring || softhca_maps_rings(qp->owner)) {
+		*bad_wr = wr;
+		return qp->sq.ring ? -EOPNOTSUPP : -EINVAL;
+	}
 
 	for (; wr && !err; wr = wr->next) {
-		*bad_wr = wr;
 		err = post_one(qp, wr);
+		if (err)
+			*bad_wr = wr;
 	}
 	ring_doorbell(qp);
 	return err;
@@ -253,15 +257,16 @@ static int softhca_post_recv(struct ib_qp *ibqp, const struct ib_recv_wr *wr,
 	unsigned long flags;
 	int err = -EINVAL;
 
-	*bad_wr = wr;
-	if (qp->rq != &qp->own_rq)
-		return -EINVAL;
-	if (softhca_maps_rings(qp->owner))
-		return -EOPNOTSUPP;
+	if (qp->rq != &qp->own_rq || softhca_maps_rings(qp->owner)) {
+		*bad_wr = wr;
+		return qp->rq == &qp->own_rq ? -EOPNOTSUPP : -EINVAL;
+	}
 
 	spin_lock_irqsave(&qp->rq->post_lock, flags);
 	if (READ_ONCE(qp->state) != IB_QPS_RESET)
 		err = softhca_rq_post(qp->rq, wr, bad_wr);
+	else
+		*bad_wr = wr;
 	spin_unlock_irqrestore(&qp->rq->post_lock, flags);
 
 	/* [FLUSH]: we see the error state, or the flush sees our receives. */
@@ -278,9 +283,10 @@ static int softhca_post_srq_recv(struct ib_srq *ibsrq, const struct ib_recv_wr *
 	unsigned long flags;
 	int err;
 
-	*bad_wr = wr;
-	if (softhca_maps_rings(srq->owner))
+	if (softhca_maps_rings(srq->owner)) {
+		*bad_wr = wr;
 		return -EOPNOTSUPP;
+	}
 
 	spin_lock_irqsave(&srq->rq.post_lock, flags);
 	err = softhca_rq_post(&srq->rq, wr, bad_wr);
