@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: MIT
 // The grammar of the softhca command. A group of subcommands does its work in a file of its own,
 // and is declared by one function here: CLI11 is slow to compile, so no other file includes it.
+#include <algorithm>
 #include <cstdio>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <CLI/CLI.hpp>
@@ -12,8 +15,12 @@
 
 #include "capture.hpp"
 #include "checks.hpp"
+#include "doctor.hpp"
 #include "faults.hpp"
 #include "hcas.hpp"
+#include "help_layout.hpp"
+#include "net.hpp"
+#include "run.hpp"
 #include "subnet.hpp"
 #include "table.hpp"
 #include "top.hpp"
@@ -215,8 +222,58 @@ void declare_watching_commands(CLI::App& app) {
     on_run(rates, top);
 }
 
+/// The arguments of the program that "run" starts. They are kept from CLI11, which would take
+/// options among them for ours, and split a word such as "[a,b]".
+std::span<char*> program_arguments(std::span<char*> words) {
+    if (words.size() < 2 || std::string_view(words[1]) != "run")
+        return {};
+    std::size_t program = 2;
+    while (program < words.size() && words[program][0] == '-') {
+        const std::string_view word = words[program++];
+        if (word == "--")
+            break;
+        if (word == "--hca")
+            ++program;
+    }
+    return words.subspan(std::min(program + 1, words.size()));
+}
+
+/// Sets `status` to what the command is to exit with.
+void declare_host_commands(CLI::App& app, std::span<char*> arguments, int& status) {
+    auto* launch = add_command(
+        app, "run", "Run a program with MPI, UCX and libfabric on softhca, and report the traffic",
+        "  softhca run -- mpirun -n 2 ./app\n"
+        "  softhca run --hca softhca1 -- fi_pingpong\n\n"
+        "Variables that are set already are kept. The exit status is the program's.");
+    add_value(launch, "--hca", "NAME",
+              "Use this HCA, in its network namespace if 'net up' made one");
+    add_value(launch, "PROGRAM", "TEXT", "What to run")->required();
+    add_value(launch, "ARGUMENT", "TEXT", "Passed on unchanged")
+        ->expected(0, CLI::detail::expected_max_vector_size);
+    on_run(launch, [arguments, &status](const Options& options) {
+        CommandLine command{options.at("program")};
+        command.insert(command.end(), arguments.begin(), arguments.end());
+        status = run_on_softhca(option(options, "hca"), command);
+    });
+
+    auto* network =
+        add_command(app, "net", "Give each HCA a network namespace and an IPoIB address",
+                    "  softhca net up\n"
+                    "  softhca run --hca softhca1 -- rping -s &\n"
+                    "  softhca run --hca softhca0 -- rping -c -a 192.0.2.2 -C 10\n"
+                    "  softhca net down");
+    add_value(network, "STATE", "TEXT", "up or down");
+    add_switch(network, "--json", "Print the addresses as a JSON array");
+    on_run(network, net);
+
+    add_command(app, "doctor", "Check this host, and give the cure for each problem",
+                "  softhca doctor\n\nThe exit status is 1 if there is a problem.")
+        ->callback([&status] { status = examine_host() ? 0 : exit_failure; });
+}
+
 int run(int argc, char** argv) {
     CLI::App app("Manage softhca's software InfiniBand adapters (HCAs).", "softhca");
+    app.formatter(std::make_shared<HelpLayout>());
     app.footer("Examples:\n"
                "  softhca list\n"
                "  softhca add softhca2\n"
@@ -229,9 +286,12 @@ int run(int argc, char** argv) {
     declare_fault_commands(app);
     declare_check_commands(app);
     declare_watching_commands(app);
+    int status = 0;
+    const auto arguments = program_arguments({argv, static_cast<std::size_t>(argc)});
+    declare_host_commands(app, arguments, status);
 
     try {
-        app.parse(argc, argv);
+        app.parse(argc - static_cast<int>(arguments.size()), argv);
     } catch (const CLI::ParseError& error) {
         return app.exit(error) == 0 ? 0 : exit_usage;
     }
@@ -240,7 +300,7 @@ int run(int argc, char** argv) {
         return exit_usage;
     }
     flush_output();
-    return 0;
+    return status;
 }
 
 } // namespace

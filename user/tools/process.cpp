@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: MIT
+#include "process.hpp"
+
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <stdexcept>
+#include <system_error>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <softhca/detail/posix.hpp>
+
+#include "sysfs.hpp"
+
+namespace softhca::tools {
+namespace {
+
+constexpr int status_cannot_execute = 126;
+constexpr int status_not_found = 127;
+constexpr int status_signalled = 128;
+
+/// Returns an errno.
+int spawn(pid_t& child, CommandLine command, const posix_spawn_file_actions_t* actions,
+          const posix_spawnattr_t* attributes) {
+    std::vector<char*> words;
+    for (auto& word : command)
+        words.push_back(word.data());
+    words.push_back(nullptr);
+    // If our parent left SIGCHLD ignored, the child's status would be thrown away.
+    std::signal(SIGCHLD, SIG_DFL);
+    return ::posix_spawnp(&child, words.front(), actions, attributes, words.data(), environ);
+}
+
+Outcome not_started(const std::string& program, int error) {
+    return {error == ENOENT ? status_not_found : status_cannot_execute, "",
+            fmt::format("cannot run '{}': {}", program, std::strerror(error))};
+}
+
+int shell_status(int wait_status) {
+    return WIFSIGNALED(wait_status) ? status_signalled + WTERMSIG(wait_status)
+                                    : WEXITSTATUS(wait_status);
+}
+
+/// Unlike a pipe, it takes any amount of output while nobody reads.
+class MemoryFile {
+public:
+    MemoryFile() : fd_(::memfd_create("output", MFD_CLOEXEC)) {
+        if (!fd_)
+            throw std::system_error(errno, std::generic_category(), "cannot make a memory file");
+    }
+
+    int fd() const noexcept { return fd_.get(); }
+    std::string text() const { return read_file(fmt::format("/proc/self/fd/{}", fd())); }
+
+private:
+    detail::Fd fd_;
+};
+
+} // namespace
+
+Outcome try_tool(CommandLine command) {
+    const std::string name = command.front();
+    const MemoryFile output;
+    const MemoryFile errors;
+    posix_spawn_file_actions_t actions;
+    ::posix_spawn_file_actions_init(&actions);
+    ::posix_spawn_file_actions_adddup2(&actions, output.fd(), STDOUT_FILENO);
+    ::posix_spawn_file_actions_adddup2(&actions, errors.fd(), STDERR_FILENO);
+
+    pid_t child = 0;
+    int error = 0;
+    for (const char* directory : {"", "/usr/sbin/", "/sbin/"}) {
+        command.front() = directory + name;
+        error = spawn(child, command, &actions, nullptr);
+        if (error == 0)
+            break;
+    }
+    ::posix_spawn_file_actions_destroy(&actions);
+    if (error != 0)
+        return not_started(name, error);
+
+    int status = 0;
+    if (::waitpid(child, &status, 0) < 0)
+        throw std::system_error(errno, std::generic_category(), "cannot wait for " + name);
+    return {shell_status(status), output.text(), errors.text()};
+}
+
+std::string run_tool(const CommandLine& command) {
+    const Outcome outcome = try_tool(command);
+    if (outcome.status != 0)
+        throw std::runtime_error(
+            fmt::format("'{}' failed: {}", fmt::join(command, " "), outcome.errors));
+    return outcome.output;
+}
+
+Outcome run_in_foreground(const CommandLine& command) {
+    sigset_t awaited;
+    sigset_t original;
+    ::sigemptyset(&awaited);
+    for (const int signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2})
+        ::sigaddset(&awaited, signal);
+    // They stay blocked, so that a second Ctrl-C does not cut short what we print afterwards.
+    ::sigprocmask(SIG_BLOCK, &awaited, &original);
+
+    posix_spawnattr_t attributes;
+    ::posix_spawnattr_init(&attributes);
+    ::posix_spawnattr_setsigmask(&attributes, &original);
+    ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    pid_t child = 0;
+    const int error = spawn(child, command, nullptr, &attributes);
+    ::posix_spawnattr_destroy(&attributes);
+    if (error != 0)
+        return not_started(command.front(), error);
+
+    int status = 0;
+    while (::waitpid(child, &status, WNOHANG) == 0) {
+        siginfo_t info{};
+        const int signal = ::sigwaitinfo(&awaited, &info);
+        // The terminal sends its keys to the whole process group, so the child has had those.
+        const bool from_keyboard = info.si_code == SI_KERNEL && signal != SIGHUP;
+        if (signal > 0 && signal != SIGCHLD && !from_keyboard)
+            ::kill(child, signal);
+    }
+    return {shell_status(status), "", ""};
+}
+
+} // namespace softhca::tools

@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: MIT
+// Running other programs.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace softhca::tools {
+
+/// A program and its arguments. No shell reads them.
+using CommandLine = std::vector<std::string>;
+
+struct Outcome {
+    /// As a shell gives it: 126 or 127 if the program did not start, 128 plus a fatal signal.
+    int status = 0;
+    std::string output;
+    std::string errors;
+};
+
+/// Runs a system tool, which may be in an sbin directory that is not on the user's PATH.
+Outcome try_tool(CommandLine command);
+
+/// Returns the tool's output. If it fails, throws std::runtime_error with its complaint.
+std::string run_tool(const CommandLine& command);
+
+/// Runs the user's command on our own streams, and passes on the signals that are sent to us.
+/// `errors` is set only if it did not start.
+Outcome run_in_foreground(const CommandLine& command);
+
+} // namespace softhca::tools
