@@ -95,6 +95,8 @@ public:
     }
 
     virtual int execute(const Command& command) noexcept {
+        if (command.number == IB_USER_VERBS_CMD_GET_CONTEXT)
+            return get_context(command);
         std::uint64_t number = command.number;
         std::array<ib_uverbs_attr, 5> attributes{};
         std::size_t count = 0;
@@ -143,6 +145,27 @@ public:
     }
 
 private:
+    /// Newer kernels mistake an attribute of INVOKE_WRITE for one of the method GET_CONTEXT, so
+    /// this command is made of the two methods that replaced it.
+    int get_context(const Command& command) const noexcept {
+        ib_uverbs_get_context_resp response{};
+        if (command.response.size < sizeof(response))
+            return ENOSPC;
+        std::array context{
+            output_attribute(UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS, response.num_comp_vectors),
+            input_attribute(UVERBS_ATTR_UHW_IN, command.driver_request),
+            output_attribute(UVERBS_ATTR_UHW_OUT, command.driver_response)};
+        if (const int error = method(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT, context))
+            return error;
+
+        std::array events{handle_attribute(UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE, 0)};
+        const int error =
+            method(UVERBS_OBJECT_ASYNC_EVENT, UVERBS_METHOD_ASYNC_EVENT_ALLOC, events);
+        response.async_fd = static_cast<__u32>(events[0].data);
+        std::memcpy(command.response.data, &response, sizeof(response));
+        return error;
+    }
+
     int call(unsigned long request, std::uint64_t argument) const noexcept {
         int result = 0;
         do
