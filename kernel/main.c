@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The module, and its control files in /sys/kernel/softhca. */
 
-#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
-
 #include <linux/module.h>
 
 #include "cm/cm.h"

@@ -62,8 +62,9 @@ static void format_line(struct softhca_qp *qp, char line[LINE_LENGTH])
 	line[LINE_LENGTH - 1] = '\n';
 }
 
-static ssize_t qps_read(struct file *file, struct kobject *kobj, struct bin_attribute *attr,
-			char *buf, loff_t offset, size_t size)
+static ssize_t qps_read(struct file *file, struct kobject *kobj,
+			__bin_read_const struct bin_attribute *attr, char *buf, loff_t offset,
+			size_t size)
 {
 	struct softhca_hca *hca = dev_get_drvdata(kobj_to_dev(kobj));
 	char line[LINE_LENGTH];
@@ -106,7 +107,7 @@ static ssize_t cable_show(struct device *dev, struct device_attribute *attr, cha
 static DEVICE_ATTR_RO(cable);
 
 static struct attribute *status_attrs[] = { &dev_attr_cable.attr, NULL };
-static struct bin_attribute *status_bin_attrs[] = { &bin_attr_qps, NULL };
+static __bin_list_const struct bin_attribute *status_bin_attrs[] = { &bin_attr_qps, NULL };
 
 const struct attribute_group softhca_status_group = {
 	.attrs = status_attrs,

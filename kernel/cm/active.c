@@ -4,7 +4,6 @@
 #include <rdma/ib_cache.h>
 
 #include "cm/id.h"
-#include "compat.h"
 
 /* The most that a REQ can ask for. */
 #define RETRIES 15

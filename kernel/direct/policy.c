@@ -3,7 +3,6 @@
 
 #include <linux/cred.h>
 #include <linux/pid_namespace.h>
-#include <linux/sched/coredump.h>
 #include <linux/sched/mm.h>
 
 #include "direct/lane.h"
@@ -29,6 +28,7 @@ void softhca_direct_enrol(struct softhca_qp *qp)
 	direct->refusal = SOFTHCA_REFUSAL_NOT_ASKED;
 	direct->cred = get_current_cred();
 	direct->pid_ns = get_pid_ns(task_active_pid_ns(current));
+	direct->process = get_pid(task_tgid(current));
 	direct->mm = current->mm;
 	mmgrab(direct->mm);
 }
@@ -38,6 +38,7 @@ void softhca_direct_dismiss(struct softhca_qp *qp)
 	if (!qp->direct.cred)
 		return;
 	mmdrop(qp->direct.mm);
+	put_pid(qp->direct.process);
 	put_pid_ns(qp->direct.pid_ns);
 	put_cred(qp->direct.cred);
 }
@@ -78,8 +79,8 @@ enum softhca_refusal softhca_check_trust(struct softhca_qp *from, struct softhca
 		return SOFTHCA_REFUSAL_NAMESPACE;
 	if (!same_rights(cred, to->direct.cred))
 		return SOFTHCA_REFUSAL_CREDENTIALS;
-	if (get_dumpable(from->direct.mm) != SUID_DUMP_USER ||
-	    get_dumpable(to->direct.mm) != SUID_DUMP_USER)
+	if (!softhca_dumpable(task_tgid(current), current->mm) ||
+	    !softhca_dumpable(to->direct.process, to->direct.mm))
 		return SOFTHCA_REFUSAL_NOT_DUMPABLE;
 	return SOFTHCA_REFUSAL_NONE;
 }

@@ -16,7 +16,6 @@
 #include <linux/vmalloc.h>
 #include <rdma/ib_umem.h>
 
-#include "compat.h"
 #include "direct/lane.h"
 
 #define FAULT_AROUND 64UL

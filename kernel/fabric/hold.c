@@ -177,8 +177,7 @@ static enum hrtimer_restart timer_fired(struct hrtimer *unused)
 
 int softhca_hold_init(void)
 {
-	hrtimer_init(&timer, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
-	timer.function = timer_fired;
+	hrtimer_setup(&timer, timer_fired, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
 	hold_wq = alloc_ordered_workqueue("softhca_hold", WQ_MEM_RECLAIM | WQ_HIGHPRI);
 	return hold_wq ? 0 : -ENOMEM;
 }

@@ -9,7 +9,7 @@ static struct workqueue_struct *event_wq;
 
 int softhca_cq_events_init(void)
 {
-	event_wq = alloc_workqueue("softhca_cq", WQ_MEM_RECLAIM | WQ_HIGHPRI, 0);
+	event_wq = alloc_workqueue("softhca_cq", WQ_PERCPU | WQ_MEM_RECLAIM | WQ_HIGHPRI, 0);
 	return event_wq ? 0 : -ENOMEM;
 }
 

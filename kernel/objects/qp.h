@@ -134,6 +134,7 @@ struct softhca_qp_direct {
 
 	const struct cred *cred;	/* NULL if it can never have a lane */
 	struct pid_namespace *pid_ns;
+	struct pid *process;
 	struct mm_struct *mm;
 };
 

@@ -4,7 +4,6 @@
 #include <linux/sched/signal.h>
 #include <linux/vmalloc.h>
 
-#include "compat.h"
 #include "objects/context.h"
 #include "objects/ring.h"
 

@@ -9,7 +9,6 @@
 #include <linux/sched/mm.h>
 #include <rdma/ib_umem.h>
 
-#include "compat.h"
 #include "transport/check.h"
 
 #define HOLD_US 1000
@@ -43,8 +42,8 @@ static long count_mapped(struct mm_struct *mm, const struct softhca_region *regi
 
 	if (!vma)
 		return 0;
-	found = softhca_get_user_pages_remote(mm, address, min_t(long, count, PAGES_AT_ONCE),
-					      FOLL_FORCE | FOLL_NOFAULT, pages);
+	found = get_user_pages_remote(mm, address, min_t(long, count, PAGES_AT_ONCE),
+				      FOLL_FORCE | FOLL_NOFAULT, pages, NULL);
 	/* Reclaim may unmap a file's page, pinned or not; the same one comes back. */
 	if (found <= 0)
 		return !vma_is_anonymous(vma);

@@ -295,8 +295,7 @@ void softhca_engine_attach(struct softhca_qp *qp)
 	INIT_LIST_HEAD(&qp->resp.backlog);
 	softhca_gate_init(&qp->lending);
 	timer_setup(&qp->req.ack_timer, ack_timer_fired, 0);
-	hrtimer_init(&qp->req.pause_timer, CLOCK_MONOTONIC, HRTIMER_MODE_REL);
-	qp->req.pause_timer.function = pause_timer_fired;
+	hrtimer_setup(&qp->req.pause_timer, pause_timer_fired, CLOCK_MONOTONIC, HRTIMER_MODE_REL);
 }
 
 static bool is_at_rest(struct softhca_scheduling *sched)

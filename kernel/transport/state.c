@@ -86,7 +86,7 @@ static void reset(struct softhca_qp *qp)
 	softhca_receive_abandon(qp);
 
 	/* The timers' callbacks take no lock of ours. */
-	del_timer_sync(&req->ack_timer);
+	timer_delete_sync(&req->ack_timer);
 	hrtimer_cancel(&req->pause_timer);
 	softhca_forget_events(qp);
 

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Completion queues. */
 
-#include "compat.h"
 #include "direct/direct.h"
 #include "objects/poll.h"
 #include "verbs/verbs.h"
@@ -88,7 +87,7 @@ static int softhca_destroy_cq(struct ib_cq *ibcq, struct ib_udata *udata)
 	return 0;
 }
 
-static int softhca_resize_cq(struct ib_cq *ibcq, int entries, struct ib_udata *udata)
+static int softhca_resize_cq(struct ib_cq *ibcq, softhca_cq_size entries, struct ib_udata *udata)
 {
 	struct softhca_cq *cq = to_cq(ibcq);
 	struct softhca_ring *ring;
@@ -129,6 +128,6 @@ const struct ib_device_ops softhca_cq_verbs = {
 	.destroy_cq = softhca_destroy_cq,
 	.poll_cq = softhca_poll_cq,
 	.req_notify_cq = softhca_req_notify_cq,
-	.resize_cq = softhca_resize_cq,
+	.resize_user_cq = softhca_resize_cq,
 	INIT_RDMA_OBJ_SIZE(ib_cq, softhca_cq, ibcq),
 };

@@ -46,7 +46,7 @@ static int pin(struct pinning *pinning, struct ib_device *ibdev, u64 start, u64 
 		return -EINVAL;
 	if (!atomic_dec_if_positive(&to_hca(ibdev)->failing_registration))
 		return -ENOMEM;
-	pinning->umem = ib_umem_get(ibdev, start, length, access);
+	pinning->umem = ib_umem_get_va(ibdev, start, length, access);
 	if (IS_ERR(pinning->umem))
 		return PTR_ERR(pinning->umem);
 
@@ -104,7 +104,7 @@ static s64 features_needed(const struct softhca_reg_mr_req *req)
 }
 
 static struct ib_mr *softhca_reg_user_mr(struct ib_pd *ibpd, u64 start, u64 length, u64 iova,
-					 int access, struct ib_udata *udata)
+					 int access, struct ib_dmah *dmah, struct ib_udata *udata)
 {
 	struct softhca_hca *hca = to_hca(ibpd->device);
 	struct softhca_owner *owner = to_pd(ibpd)->owner;

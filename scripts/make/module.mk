@@ -8,7 +8,7 @@ RELEASE := $(shell sed -n 's/.*UTS_RELEASE "\(.*\)"/\1/p' \
 MODULE_DIR := $(BUILD)/module/$(RELEASE)
 
 # The directories are listed too: they change when a file is removed.
-MODULE_SOURCES := Kbuild $(shell find kernel uapi -type d -o -name '*.[ch]' 2>/dev/null)
+MODULE_SOURCES := Kbuild $(shell find kernel uapi -type d -o -name '*.[ch]' -o -name '*.mk' 2>/dev/null)
 
 # Without vmlinux kbuild skips BTF anyway, and says so each time.
 NO_BTF := CONFIG_DEBUG_INFO_BTF_MODULES=
@@ -16,7 +16,9 @@ KBUILD = $(MAKE) -C $(KDIR) $(if $(wildcard $(KDIR)/vmlinux),,$(NO_BTF)) \
 	$(if $(CCACHE),$(CACHED),M=$(MODULE_DIR))
 # ccache shares objects among checkouts only if all of them give the directory the same name.
 CACHED = CC="$(CCACHE) $(KERNEL_CC)" M=/dev/fd/8 8<$(MODULE_DIR)
-KERNEL_CC = $(firstword $(shell sed -n 's/^CONFIG_CC_VERSION_TEXT="\(.*\)"/\1/p' $(KDIR)/.config))
+# scripts/guest-kernel puts a compiler in toolchain/ if the host's will not do.
+KERNEL_CC = $(addsuffix /,$(wildcard $(KDIR)/toolchain))$(firstword \
+	$(shell sed -n 's/^CONFIG_CC_VERSION_TEXT="\(.*\)"/\1/p' $(KDIR)/.config))
 
 .PHONY: module sparse
 
@@ -39,10 +41,10 @@ endef
 sparse:
 	$(link_sources)
 	+@$(KBUILD) -k C=2 CF=-Wsparse-error \
-		$(or $(patsubst %.c,%.o,$(filter %.c,$(SPARSE_FILES))),modules)
+		$(or $(patsubst %.c,%.o,$(filter-out kernel/compat/%,$(filter %.c,$(SPARSE_FILES)))),modules)
 
 $(MODULE_DIR)/settings: FORCE
-	$(call record,$(CURDIR) $(KDIR) $(WERROR) $(KCFLAGS))
+	$(call record,$(CURDIR) $(KDIR) $(WERROR) $(KCFLAGS) $(OFA_DIR))
 
 # The stamp dates from before the build, so that an edit made meanwhile is not missed.
 $(MODULE_DIR)/built: $(MODULE_SOURCES) $(MODULE_DIR)/settings $(wildcard $(KDIR)/Module.symvers)
