@@ -265,6 +265,18 @@ void softhca_direct_release(struct softhca_qp *qp)
 	mutex_unlock(&softhca_direct_lock);
 }
 
+void softhca_lane_abandon(const struct softhca_ring *sq)
+{
+	struct softhca_lane *lane, *next;
+
+	mutex_lock(&softhca_direct_lock);
+	list_for_each_entry_safe(lane, next, &lanes, node) {
+		if (lane->from->sq.ring == sq)
+			revoke(lane, SOFTHCA_REFUSAL_NOT_ASKED);
+	}
+	mutex_unlock(&softhca_direct_lock);
+}
+
 /* Without a lane there is nothing to do in the next two: its revocation did it. */
 void softhca_direct_wake_peer(struct softhca_qp *qp)
 {

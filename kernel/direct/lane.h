@@ -28,6 +28,9 @@ static inline void softhca_raise_alarm(struct softhca_ring *sq, enum softhca_ala
 	atomic_fetch_or(alarm, (atomic_t *)&header->alarm);
 }
 
+/* Revoke the lane of the QP whose send ring is @sq, if it has one. */
+void softhca_lane_abandon(const struct softhca_ring *sq);
+
 /* policy.c, under the direct lock. */
 
 /* Why @from's own side can have no lane now. Needs its lock too. */

@@ -39,6 +39,7 @@ struct window {
 
 	struct mutex lock;
 	bool dead;
+	bool alone;			/* the rest of its lane is gone too */
 	struct page *scratch;
 };
 
@@ -89,6 +90,13 @@ static vm_fault_t window_fault(struct vm_fault *vmf)
 	/* The engine, on which writeback may depend, takes this lock to revoke. */
 	noio = memalloc_noio_save();
 	mutex_lock(&window->lock);
+	/* The rest of this copy must not take scratch into a live window. */
+	if (window->dead && !window->alone) {
+		mutex_unlock(&window->lock);
+		softhca_lane_abandon(window->sq);
+		mutex_lock(&window->lock);
+		window->alone = true;
+	}
 	result = fault_locked(window, vmf);
 	mutex_unlock(&window->lock);
 	memalloc_noio_restore(noio);
