@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <softhca/tail.h>
+
 #include "objects/buffer.h"
 
 /* A walk over part of a buffer, inside the gate of one region at a time. */
@@ -137,36 +139,35 @@ static void cursor_advance(struct cursor *cursor, u32 length)
 	cursor->piece_left -= length;
 }
 
-/*
- * Programs poll on the end of a write, so it is stored after the rest, and in
- * one piece if it is an aligned word.
- */
 static void copy_ending(void *to, const void *from, u32 length)
 {
-	unsigned long end = (unsigned long)to + length;
-	u32 tail = 1;
-	u64 word;
-	u32 half;
+	u32 size = softhca_tail_size(to, length), body = length - size;
+	union softhca_tail tail;
 
-	if (length >= sizeof(u64) && IS_ALIGNED(end, sizeof(u64)))
-		tail = sizeof(u64);
-	else if (length >= sizeof(u32) && IS_ALIGNED(end, sizeof(u32)))
-		tail = sizeof(u32);
+	if (body)
+		memcpy(to, from, body);
+	if (likely(size == sizeof(tail)))
+		memcpy(&tail, from + body, sizeof(tail));
+	else
+		memcpy(&tail, from + body, min_t(u32, size, sizeof(tail)));
+	softhca_tail_store(to + body, tail, size);
+}
 
-	length -= tail;
-	if (length)
-		memcpy(to, from, length);
-	/* Pairs with the load of whoever polls on the tail. */
-	smp_wmb();
-	if (tail == sizeof(u64)) {
-		memcpy(&word, from + length, sizeof(u64));
-		WRITE_ONCE(*(u64 *)(to + length), word);
-	} else if (tail == sizeof(u32)) {
-		memcpy(&half, from + length, sizeof(u32));
-		WRITE_ONCE(*(u32 *)(to + length), half);
-	} else {
-		WRITE_ONCE(*(u8 *)(to + length), *(const u8 *)(from + length));
+/* The last @length bytes, at most a tail, lie in several pieces of the source. */
+static noinline int copy_split_ending(void *to, struct cursor *source, u32 length,
+				      struct softhca_why *why)
+{
+	u8 bytes[SOFTHCA_MAX_TAIL];
+	u32 i;
+
+	for (i = 0; i < length; i++) {
+		if (cursor_fill(source, length - i, why))
+			return -EINVAL;
+		bytes[i] = *(u8 *)source->piece;
+		cursor_advance(source, 1);
 	}
+	copy_ending(to, bytes, length);
+	return 0;
 }
 
 enum softhca_copy_result
@@ -193,10 +194,17 @@ softhca_buffer_copy(const struct softhca_buffer *to, u32 to_offset,
 		}
 
 		chunk = min3(length, source.piece_left, target.piece_left);
-		if (chunk == length)
+		if (chunk == length) {
 			copy_ending(target.piece, source.piece, chunk);
-		else
+		} else if (length > SOFTHCA_MAX_TAIL || target.piece_left < length) {
+			if (target.piece_left >= length)
+				chunk = min(chunk, length - SOFTHCA_MAX_TAIL);
 			memcpy(target.piece, source.piece, chunk);
+		} else {
+			if (copy_split_ending(target.piece, &source, length, why))
+				result = SOFTHCA_BAD_SOURCE;
+			break;
+		}
 		cursor_advance(&target, chunk);
 		cursor_advance(&source, chunk);
 	}

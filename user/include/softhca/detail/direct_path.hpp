@@ -9,6 +9,7 @@
 
 #include <softhca/detail/copy.hpp>
 #include <softhca/detail/peer_receive.hpp>
+#include <softhca/tail.h>
 
 namespace softhca::detail {
 
@@ -18,33 +19,49 @@ enum class Verdict {
     executed, ///< An atomic ran, but its result was not stored.
 };
 
-/// Stores the last Word of a write, after all the rest. False if it did not land.
-template <class Word>
-[[gnu::always_inline]] inline bool write_with_tail(const softhca_sq_header& header, std::byte* to,
-                                                   const std::byte* from,
-                                                   std::uint32_t length) noexcept {
-    const std::size_t body = length - sizeof(Word);
-    if (body != 0)
-        copy_bytes(to, from, body);
-    Word tail;
-    std::memcpy(&tail, from + body, sizeof(tail));
+/// Stores the tail of a write, after all the rest. False if it did not land.
+[[gnu::always_inline]] inline bool commit_tail(const softhca_sq_header& header, std::byte* to,
+                                               softhca_tail tail, std::uint32_t size) noexcept {
     reached(Step::copied);
     if (has_faulted(header)) [[unlikely]]
         return false;
     reached(Step::verified);
-    store_release(*reinterpret_cast<Word*>(to + body), tail);
+    softhca_tail_store(to, tail, size);
     reached(Step::committed);
     return !has_faulted(header);
 }
 
-/// `length` is not 0.
-[[gnu::always_inline]] inline bool write_last_piece(const softhca_sq_header& header, std::byte* to,
-                                                    const std::byte* from,
-                                                    std::uint32_t length) noexcept {
-    using Word = std::uintptr_t;
-    if ((address_of(to) | length) % sizeof(Word) == 0) [[likely]]
-        return write_with_tail<Word>(header, to, from, length);
-    return write_with_tail<unsigned char>(header, to, from, length);
+/// A write of any pieces, whose total `length` is not 0. False if its tail did not land.
+[[gnu::noinline]] inline bool write_pieces(const softhca_sq_header& header, std::byte* to,
+                                           std::span<const Piece> from,
+                                           std::uint32_t length) noexcept {
+    const std::uint32_t size = softhca_tail_size(to, length);
+    std::uint32_t body = length - size;
+    softhca_tail tail{};
+    auto* tail_end = reinterpret_cast<std::byte*>(&tail);
+    for (const Piece& piece : from) {
+        const std::uint32_t part = std::min(piece.length, body);
+        copy_bytes(std::exchange(to, to + part), piece.data, part);
+        body -= part;
+        tail_end = std::copy(piece.data + part, piece.data + piece.length, tail_end);
+    }
+    return commit_tail(header, to, tail, size);
+}
+
+/// The same for one piece.
+[[gnu::always_inline]] inline bool write_piece(const softhca_sq_header& header, std::byte* to,
+                                               const std::byte* from,
+                                               std::uint32_t length) noexcept {
+    softhca_tail tail;
+    if (softhca_tail_size(to, length) != sizeof(tail)) [[unlikely]] {
+        const Piece piece{const_cast<std::byte*>(from), length};
+        return write_pieces(header, to, {&piece, 1}, length);
+    }
+    const std::size_t body = length - sizeof(tail);
+    if (body != 0)
+        copy_bytes(to, from, body);
+    std::memcpy(&tail, from + body, sizeof(tail));
+    return commit_tail(header, to + body, tail, sizeof(tail));
 }
 
 /// For DMASYNC, and since a write to any region may as well follow all earlier ones.
@@ -124,11 +141,7 @@ private:
         if (length_ == 0)
             return true;
         order_after_earlier_writes();
-        std::byte* to = remote_;
-        const Piece* piece = local_.begin();
-        for (; piece + 1 != local_.end(); to += piece++->length)
-            copy_bytes(to, piece->data, piece->length);
-        return write_last_piece(lane_.header(), to, piece->data, piece->length);
+        return write_pieces(lane_.header(), remote_, {local_.begin(), local_.end()}, length_);
     }
 
     Verdict write() noexcept {

@@ -33,7 +33,7 @@ public:
             return false;
         reached(Step::checked);
         order_after_earlier_writes();
-        return write_last_piece(header, to, from, length);
+        return write_piece(header, to, from, length);
     }
 
     /// Likewise, a SEND of one piece that fits the first SGE of its receive.
