@@ -150,7 +150,7 @@ static int publish(struct softhca_cq *cq, u64 token, bool solicited, bool again)
 	unsigned long flags;
 
 	spin_lock_irqsave(&cq->lock, flags);
-	added = !cq->overrun && (push(cq, token) || (again && holds(cq, token)));
+	added = !cq->overrun && ((again && holds(cq, token)) || push(cq, token));
 	if (added)
 		wake = disarm(cq, SOFTHCA_ARM_NEXT | (solicited ? SOFTHCA_ARM_SOLICITED : 0));
 	spin_unlock_irqrestore(&cq->lock, flags);

@@ -38,3 +38,33 @@ TEST_CASE("an interrupted stream of WRITEs leaves only old or new bytes in its t
         }
     }
 }
+
+TEST_CASE("a receive whose lane goes as it is published takes one entry of its CQ") {
+    constexpr std::uint64_t depth = 16;
+    const detail::Step last = GENERATE(detail::Step::committed, detail::Step::published);
+    Side sender({"softhca0"});
+    Side target({"softhca1"});
+    CompletionQueue cq(target.device, {.entries = depth});
+    QueuePair qp(target.pd, {.send_cq = &cq, .capacity = {1, depth, 1, 1, 0}});
+    connect(sender.qp, qp);
+    while (sender.qp.direct_requests() == 0) {
+        qp.receive({}).check();
+        sender.qp.send({}, {.id = 0}).check();
+        sender.succeed();
+        REQUIRE(cq.poll().size() == 1);
+    }
+
+    for (std::uint64_t id = 0; id < depth; ++id)
+        qp.receive({}, id).check();
+    const Hook hook([&](int, detail::Step step) {
+        if (step == last)
+            qp.modify({.state = QpState::error});
+    });
+    sender.qp.send({}).check();
+
+    const Completions found = cq.poll();
+    REQUIRE(found.size() == depth);
+    for (std::uint64_t id = 0; id < depth; ++id)
+        CHECK((found[id].id == id && found[id].ok() == (id == 0)));
+    CHECK(cq.poll().error() == std::errc{});
+}
