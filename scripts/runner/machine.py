@@ -9,8 +9,11 @@ import shlex
 import subprocess
 import time
 import uuid
+from pathlib import Path
 
-from . import BUILD
+from softhca_vm.host import ARCH
+from softhca_vm.products import Checkout
+
 from .tally import Outcome, Tally
 
 DEBUG_SLOWDOWN = 5
@@ -21,26 +24,37 @@ class NoMachine(Exception):
     """The guest does not boot, so its remaining tests cannot run."""
 
 
+def label_of(kernel: str, checkout: Checkout) -> str:
+    """The tests that run natively have no kernel."""
+    if not kernel:
+        return "[host]"
+    name = "host's kernel" if kernel == "host" else kernel
+    return f"[{name}]" if checkout.arch == ARCH else f"[{name} {checkout.arch}]"
+
+
 class Machine:
     """This host (no kernel given) or a guest, reached through scripts/guest/agent."""
 
-    def __init__(self, kernel: str, tally: Tally) -> None:
+    def __init__(self, kernel: str, checkout: Checkout, tally: Tally) -> None:
         self.kernel = kernel
-        self.label = f"[{kernel or 'host'}]"
+        self.checkout = checkout
+        self.label = label_of(kernel, checkout)
         self.slowdown = DEBUG_SLOWDOWN if kernel == "debug" else 1
         self.tally = tally
         self.marker = uuid.uuid4().hex
         self.agent: subprocess.Popen[bytes] | None = None
-        self.log = BUILD / "logs" / f"{kernel}.log"
+        self.log = checkout.directory / "logs" / "host.log"
 
     def start(self) -> None:
         command = ["scripts/guest/agent", self.marker]
         environment = os.environ | {"SOFTHCA_TEST_SLOWDOWN": str(self.slowdown)}
         if self.kernel:
-            self.log = self.log.with_name(f"{self.kernel}-{os.getpid()}-{next(BOOTS)}.log")
+            name = f"{Path(self.kernel).name}-{os.getpid()}-{next(BOOTS)}.log"
+            self.log = self.log.with_name(name)
             self.log.parent.mkdir(parents=True, exist_ok=True)
             environment |= {"SOFTHCA_VM_LOG": str(self.log), "SOFTHCA_VM_BUILD": "none"}
-            command = ["scripts/vm", "--kernel", self.kernel, "--timeout", "0", "--", *command]
+            machine = ["--kernel", self.kernel, "--arch", self.checkout.arch]
+            command = ["scripts/vm", *machine, "--timeout", "0", "--", *command]
         self.agent = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, bufsize=0
         )

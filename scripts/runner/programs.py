@@ -1,14 +1,16 @@
 # SPDX-License-Identifier: MIT
 """Finds, selects and builds the test programs."""
 
-import os
 import re
-import subprocess
 import sys
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from softhca_vm import host, kernels
+from softhca_vm.products import Checkout
+
+# Builds get whatever CPU time the guests leave.
+IN_SPARE_TIME = ["chrt", "--idle", "0"]
 # Where the sources are of the programs that a script can name.
 HELPERS = ["tests/guest/programs", "tests/bench", "user/examples"]
 
@@ -90,21 +92,18 @@ def choose(programs: list[Program], patterns: list[str]) -> list[Program]:
     return chosen if patterns else programs
 
 
-def make(*arguments: str, words: Iterable[str] = ()) -> bool:
-    """Builds with whatever CPU time the guests leave."""
-    command = ["chrt", "--idle", "0", "scripts/build", "WERROR=1", *arguments]
-    return not subprocess.call(command, env=os.environ | {"WORDS": " ".join(words)})
-
-
-def build_program(program: Program) -> bool:
+def build_program(program: Program, checkout: Checkout) -> bool:
     """Builds a suite, or what a script names."""
-    return make("named", words=program.words())
+    return checkout.make([], program.words(), IN_SPARE_TIME)
 
 
-def build_product(kernel: str) -> bool:
+def build_product(kernel: str, checkout: Checkout) -> bool:
     """Builds what any test may use: in a guest of that kernel, or with none given, on the host."""
-    if not kernel:
-        return make("provider", "command")
-    found = subprocess.run(["scripts/guest-kernel", kernel], stdout=subprocess.PIPE, text=True)
-    tree = f"KDIR={found.stdout.strip()}/build"
-    return not found.returncode and make(tree, "module", "provider", "command")
+    try:
+        goals = ["provider", "command"]
+        if kernel:
+            goals += [f"KDIR={kernels.find(kernel, checkout.arch).build}", "module"]
+        return checkout.make(goals, prefix=IN_SPARE_TIME)
+    except host.Failure as failure:
+        print(f"run-tests: {failure}", file=sys.stderr)
+        return False

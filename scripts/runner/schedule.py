@@ -8,9 +8,10 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, as_completed
 
-from . import BUILD
-from .machine import Machine, NoMachine
-from .programs import HELPERS, Program, build_product, build_program
+from softhca_vm.products import PROGRAM_DIRECTORIES, Checkout
+
+from .machine import Machine, NoMachine, label_of
+from .programs import Program, build_product, build_program
 from .tally import Tally, count_ktap
 
 HOST = ""
@@ -24,7 +25,8 @@ RESET = ["bash", "-c", ". tests/guest/lib.sh; reset_softhca && ok"]
 class Backlog:
     """The programs that are still to run, for the host and for each kernel."""
 
-    def __init__(self, programs: list[Program], kernels: list[str]) -> None:
+    def __init__(self, programs: list[Program], kernels: list[str], checkout: Checkout) -> None:
+        self.checkout = checkout
         self.waiting = {
             kernel: [program for program in programs if program.in_guest == (kernel != HOST)]
             for kernel in [HOST, *kernels]
@@ -45,16 +47,16 @@ class Backlog:
                     self.supply(program, tally)
 
     def equip(self, kernel: str, tally: Tally) -> None:
-        works = build_product(kernel)
+        works = build_product(kernel, self.checkout)
         with self.changed:
             self.equipped.add(kernel)
             if not works:
-                tally.add(f"[{kernel or 'host'}] softhca", "does not build")
+                tally.add(f"{label_of(kernel, self.checkout)} softhca", "does not build")
                 self.waiting[kernel].clear()
             self.changed.notify_all()
 
     def supply(self, program: Program, tally: Tally) -> None:
-        works = build_program(program)
+        works = build_program(program, self.checkout)
         with self.changed:
             self.unbuilt.remove(program)
             if not works:
@@ -102,12 +104,13 @@ class Backlog:
             return ready[0]
 
 
-def command_for(program: Program, seconds: int, slowdown: int) -> tuple[list[str], int]:
+def command_for(program: Program, seconds: int, machine: Machine) -> tuple[list[str], int]:
     """Returns a command that prints KTAP, and its time limit."""
     if program.is_script:
         return [program.path], int(program.setting("timeout") or seconds)
 
-    command = [str(BUILD / program.path), "--ktap", str(seconds * slowdown)]
+    command = [str(machine.checkout.directory / program.path)]
+    command += ["--ktap", str(seconds * machine.slowdown)]
     # GCC 12's sanitizers fail under the wider address randomisation of recent kernels.
     if program.path.endswith("san") and not subprocess.call(["setarch", "-R", "true"]):
         command = ["setarch", "-R", *command]
@@ -118,7 +121,7 @@ def run_one(machine: Machine, program: Program, seconds: int) -> None:
     if not machine.agent:
         machine.start()
     start = time.monotonic()
-    outcome = machine.run(*command_for(program, seconds, machine.slowdown))
+    outcome = machine.run(*command_for(program, seconds, machine))
     prefix = f"{machine.label} {program.name}"
     took = time.monotonic() - start
     with machine.tally.lock:
@@ -131,7 +134,7 @@ def run_one(machine: Machine, program: Program, seconds: int) -> None:
 
 def work(backlog: Backlog, tally: Tally, seconds: int) -> None:
     while (kernel := backlog.claim_kernel()) is not None:
-        machine = Machine(kernel, tally)
+        machine = Machine(kernel, backlog.checkout, tally)
         boots = True
         while program := backlog.take(kernel):
             try:
@@ -161,8 +164,8 @@ def in_background(action: Callable[[], None]) -> Future[None]:
 
 def run_all(backlog: Backlog, tally: Tally, seconds: int, guests: int) -> None:
     # These are on a guest's PATH, and it would remember that they were missing.
-    for folder in HELPERS:
-        (BUILD / folder.removeprefix("user/")).mkdir(parents=True, exist_ok=True)
+    for folder in PROGRAM_DIRECTORIES:
+        (backlog.checkout.directory / folder).mkdir(parents=True, exist_ok=True)
     tasks = [in_background(lambda: backlog.build(tally))]
     tasks += [in_background(lambda: work(backlog, tally, seconds)) for _ in range(guests)]
     for task in as_completed(tasks):

@@ -15,8 +15,9 @@ enter_guest() {
     [[ -z ${1-} || (-f $1 && -r $1) ]] || die "'$1' is not a file that can be read"
     "$top/scripts/install-packages" demo
     say "building what is stale, then booting a guest"
-    SOFTHCA_VM_BUILD="module provider command" exec "$top/scripts/vm" --timeout 1200 -- \
-        "$top/tests/bench/demo.sh" "${1:-$(command -v qemu-system-x86_64)}"
+    SOFTHCA_VM_BUILD="module provider command" exec "$top/scripts/vm" --timeout 1200 \
+        --build examples/file_transfer -- "$top/tests/bench/demo.sh" \
+        "${1:-$(command -v qemu-system-x86_64)}"
 }
 
 # pair READY SERVER... -- CLIENT...: runs each on a CPU of its own, the client once the command
