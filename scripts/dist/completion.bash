@@ -26,7 +26,10 @@ _softhca_values() {
         sed -n '/^Features: /{s///; s/\([a-z_]\+\),\?/+\1 -\1/gp}' <<<"$help"
     elif [[ $1 =~ FILE|PATH ]]; then
         return 1
-    elif [[ $1 == NAME\ * && $1 != *"new HCA"* ]]; then
+    elif [[ $1 == PROGRAM\ * ]]; then
+        [[ $current != */* ]] || return 1
+        compgen -c -- "$current"
+    elif [[ ${1#--hca } == NAME\ * && $1 != *"new HCA"* ]]; then
         _softhca_hcas
     fi
 }
@@ -45,6 +48,10 @@ _softhca() {
         elif _softhca_entries Subcommands | cut -d ' ' -f 1 | grep -qxF -e "$word"; then
             command+=("$word")
             help=$("${command[@]}" --help 2>/dev/null)
+        elif _softhca_entries Positionals | grep -q '^PROGRAM '; then
+            # The rest of the line is that program's.
+            compopt -o default 2>/dev/null
+            return
         else
             position=$((position + 1))
         fi

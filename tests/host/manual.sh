@@ -39,7 +39,7 @@ covered() {
     done < <(sed -n '/^Subcommands:/,/^$/{/^  [^ ]/p}' <<<"$help")
 }
 
-plan 9
+plan 12
 check "the man page renders with no warning" render
 check "both have every subcommand and option" covered
 check "the man page has a subcommand's examples" grep -E '^ +softhca add softhca2' "$scratch/page"
@@ -49,3 +49,7 @@ check_equal "a positional's choices are offered" "up down" "$(offers link softhc
 check_equal "an option's choices are offered" "tx rx" "$(offers fault add --direction '' | xargs)"
 check_equal "an option's value is no positional" down "$(offers link --mtu 256 softhca0 d)"
 check_equal "a feature is completed" -xrc "$(offers features softhca0 +srq -xr)"
+check_equal "a program to run is completed" printenv "$(offers run --hca a -- printen | sort -u)"
+check_equal "its options are not ours" "" "$(offers run -- mpirun --h)"
+_softhca_hcas() { echo softhca7; }
+check_equal "an option that takes an HCA is completed" softhca7 "$(offers run --hca '')"
