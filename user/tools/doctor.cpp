@@ -133,7 +133,7 @@ Findings check_ports(const Host& host) {
     for (const auto& hca : host.hcas) {
         const std::string state = read_label(hca.port_file("state"));
         const std::string text = fmt::format("{} is {}", hca.name(), state);
-        if (read_file(hca.control_file("cable")) == "down")
+        if (read_file(hca.control_file("link")) == "down")
             problems.push_back({text + ": its cable is pulled",
                                 fmt::format("sudo softhca link {} up", hca.name())});
         else if (state == "DOWN")
