@@ -5,24 +5,14 @@
 # timeout: 1800
 # shellcheck source=tests/host/lib.sh
 . "$(dirname "$0")/../lib.sh"
-require micromamba
-# shellcheck source=scripts/lib/common.sh
-. "$top/scripts/lib/common.sh"
-
-# install_release PREFIX SPEC. The stamp tells a whole installation from an interrupted one.
-install_release() (
-    lock 9 "$1.lock" "installing $2"
-    [[ ! -e $1/.complete ]] || return 0
-    rm -rf "$1"
-    micromamba create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "$2" &&
-        touch "$1/.complete"
-)
+# shellcheck source=tests/support/conda.sh
+. "$top/tests/support/conda.sh"
 
 for release in 56 57 61 63 64 newest; do
     prefix=$cache/rdma-core-$release
     spec=rdma-core=$release
     [[ $release != newest ]] || spec='rdma-core>=65'
-    check "rdma-core $release installs" install_release "$prefix" "$spec"
+    check "rdma-core $release installs" conda_install "$prefix" "$spec"
     diag "$(basename "$(realpath "$prefix/lib/libibverbs.so.1")")"
     check "stock programs run under rdma-core $release" \
         "$top/scripts/vm" --timeout 300 -- "$top/tests/support/stock/under_release.sh" "$prefix"
