@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: MIT
 # The provider, the command and the examples, and the templates that the tests share with them.
 
-CCACHE ?= $(shell command -v ccache)
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 
 # Nothing in the command is hot, so by default it is built the quick way.
@@ -77,6 +76,12 @@ $(PROVIDER_LINKS): | $(PROVIDER)
 
 COMMAND_SOURCES := $(wildcard user/tools/*.cpp)
 $(eval $(call program,$(BUILD)/bin/softhca,command,$(COMMAND_SOURCES),-lfmt))
+
+# The command looks for the guest runner where an installation has it.
+$(BUILD)/bin/softhca: | $(BUILD)/share/softhca/scripts
+$(BUILD)/share/softhca/scripts: FORCE
+	@mkdir -p $(@D)
+	@[ $@ -ef scripts ] || ln -sfn $(CURDIR)/scripts $@
 
 EXAMPLE_SOURCES := $(wildcard user/examples/*.cpp)
 $(call one_each,$(EXAMPLE_SOURCES),program,-lfmt)
