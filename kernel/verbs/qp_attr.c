@@ -7,10 +7,15 @@
 
 #define MAX_TIMER_CODE 31
 #define MAX_RETRIES 7
+/*
+ * Programs give a QP the two rights to FLUSH whether or not the device has that
+ * operation. Bits 8 and 9 have no names before Linux 6.2.
+ */
+#define QP_ACCESS_FLAGS (IB_ACCESS_SUPPORTED | GENMASK(9, 8))
 
 static bool is_out_of_range(const struct ib_qp_attr *attr, int mask)
 {
-	return (mask & IB_QP_ACCESS_FLAGS && attr->qp_access_flags & ~IB_ACCESS_SUPPORTED) ||
+	return (mask & IB_QP_ACCESS_FLAGS && attr->qp_access_flags & ~QP_ACCESS_FLAGS) ||
 	       (mask & IB_QP_PKEY_INDEX && attr->pkey_index >= SOFTHCA_PKEY_TABLE_LEN) ||
 	       (mask & IB_QP_PORT && attr->port_num != 1) ||
 	       (mask & IB_QP_PATH_MTU && ib_mtu_enum_to_int(attr->path_mtu) < 0) ||

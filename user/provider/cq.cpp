@@ -112,7 +112,7 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attr) noexcep
         CqOptions options = to_options(*attr);
         options.cookie = detail::address_of(static_cast<ibv_cq_ex*>(&cq));
         cq.owner = CompletionQueue(*device_of(context), options);
-        cq.handle = cq.owner.handle();
+        set_identity<ibv_cq_ex>(&cq, context, cq.owner.handle());
         cq.cqe = static_cast<int>(cq.owner.capacity());
         set_poll_functions(cq);
     });
@@ -128,18 +128,22 @@ ibv_cq* create_cq(ibv_context* context, int entries, ibv_comp_channel* channel,
 }
 
 int req_notify_cq(ibv_cq* cq, int solicited_only) noexcept {
+    if (!is_intact(cq)) [[unlikely]]
+        return report(ENOENT);
     return report(static_cast<int>(outer(cq).owner.arm(solicited_only != 0)));
 }
 
 int resize_cq(ibv_cq* handle, int entries) noexcept {
     return to_errno([&] {
-        Cq& cq = outer(handle);
+        Cq& cq = checked(handle);
         cq.owner.resize(static_cast<std::uint32_t>(entries));
         cq.cqe = static_cast<int>(cq.owner.capacity());
     });
 }
 
 int destroy_cq(ibv_cq* handle) noexcept {
+    if (!is_intact(handle))
+        return report(ENOENT);
     Cq& cq = outer(handle);
     EventCounts events;
     if (const auto error = cq.owner.destroy(&events))

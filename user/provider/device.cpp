@@ -72,6 +72,7 @@ int query_port(ibv_context* context, std::uint8_t number, ibv_port_attr* attr) n
         attr->phys_state = port.physical_state;
         attr->link_layer = port.link_layer;
         attr->flags = port.flags;
+        attr->port_cap_flags2 = port.capabilities2;
     });
 }
 

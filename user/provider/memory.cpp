@@ -5,8 +5,14 @@
 namespace softhca::provider {
 namespace {
 
+/// Since rdma-core 64. It allows queues in memory that a confidential guest shares with its host,
+/// and asks for nothing.
+constexpr std::uint32_t parent_domain_allows_unprotected = 1U << 2;
+
 template <class Handle>
 int destroy(Handle* handle) noexcept {
+    if (!is_intact(handle))
+        return report(ENOENT);
     auto& object = outer(handle);
     if (const auto error = object.owner.destroy())
         return report(error.value());
@@ -17,7 +23,7 @@ int destroy(Handle* handle) noexcept {
 ibv_pd* alloc_pd(ibv_context* context) noexcept {
     return create<Pd>([&](Pd& pd) {
         pd.owner = std::make_shared<ProtectionDomain>(*device_of(context));
-        pd.handle = pd.owner->handle();
+        set_identity<ibv_pd>(&pd, context, pd.owner->handle());
     });
 }
 
@@ -25,16 +31,19 @@ ibv_pd* alloc_pd(ibv_context* context) noexcept {
 ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* attr) noexcept {
     return create<Pd>([&](Pd& pd) {
         check_bits("the parent domain's comp_mask", attr->comp_mask,
-                   IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT);
+                   IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT |
+                       parent_domain_allows_unprotected);
         if (attr->pd == nullptr || attr->pd->context != context)
             detail::fail(EINVAL, "a parent domain needs a PD of the same context");
-        pd = outer(attr->pd);
+        pd = checked(attr->pd);
         pd.is_parent_domain = true;
         pd.single_threaded = attr->td != nullptr;
     });
 }
 
 int dealloc_pd(ibv_pd* handle) noexcept {
+    if (!is_intact(handle))
+        return report(ENOENT);
     Pd& pd = outer(handle);
     if (!pd.is_parent_domain) {
         if (const int error = pd.owner.use_count() > 1 ? EBUSY : pd.owner->destroy().value())
@@ -57,7 +66,6 @@ int dealloc_td(ibv_td* td) noexcept {
 }
 
 void publish_keys(Mr& mr) noexcept {
-    mr.handle = mr.owner.handle();
     mr.lkey = mr.owner.lkey();
     mr.rkey = mr.owner.rkey();
     mr.access = static_cast<int>(mr.owner.access());
@@ -66,7 +74,9 @@ void publish_keys(Mr& mr) noexcept {
 ibv_mr* reg_mr(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova,
                int access) noexcept {
     return create<Mr>([&](Mr& mr) {
-        mr.owner = {*outer(pd).owner, address, length, static_cast<Access>(access), {.iova = iova}};
+        mr.owner = {
+            *checked(pd).owner, address, length, static_cast<Access>(access), {.iova = iova}};
+        set_identity<abi::Mr>(&mr, pd->context, mr.owner.handle());
         publish_keys(mr);
     });
 }
@@ -82,24 +92,27 @@ int rereg_mr(abi::Mr* mr, int flags, ibv_pd* pd, void* address, std::size_t leng
         if ((flags & IBV_REREG_MR_CHANGE_PD) != 0) {
             if (pd == nullptr || pd->context != mr->context)
                 detail::fail(EINVAL, "a region can move only to a PD of the same context");
-            changes.pd = outer(pd).owner.get();
+            changes.pd = checked(pd).owner.get();
         }
-        outer(mr).owner.reregister(changes);
+        checked(mr).owner.reregister(changes);
         publish_keys(outer(mr));
     });
 }
 
 ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) noexcept {
     return create<Mw>([&](Mw& mw) {
-        mw.owner = {*outer(pd).owner, static_cast<WindowType>(type)};
-        static_cast<ibv_mw&>(mw) = {pd->context, pd, mw.owner.rkey(), mw.owner.handle(), type};
+        mw.owner = {*checked(pd).owner, static_cast<WindowType>(type)};
+        set_identity<ibv_mw>(&mw, pd->context, mw.owner.handle());
+        mw.pd = pd;
+        mw.rkey = mw.owner.rkey();
+        mw.type = type;
     });
 }
 
 ibv_ah* create_ah(ibv_pd* pd, ibv_ah_attr* attr) noexcept {
     return create<Ah>([&](Ah& ah) {
-        ah.owner = {*outer(pd).owner, to_address(*attr)};
-        ah.handle = ah.owner.handle();
+        ah.owner = {*checked(pd).owner, to_address(*attr)};
+        set_identity<ibv_ah>(&ah, pd->context, ah.owner.handle());
     });
 }
 

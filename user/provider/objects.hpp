@@ -24,7 +24,15 @@ std::span<const Implementation> post_ops() noexcept;
 /// Fills in the functions behind ibv_wr_*().
 void set_work_request_functions(ibv_qp_ex& qp) noexcept;
 
+/// The context and the handle that an object was created with. Other providers give the kernel the
+/// public copies of these, so it answers ENOENT once a program has overwritten either.
+struct Identity {
+    const ibv_context* context;
+    std::uint32_t handle;
+};
+
 struct Pd : ibv_pd {
+    Identity identity;
     /// A parent domain shares that of the PD that it was made from.
     std::shared_ptr<ProtectionDomain> owner;
     bool is_parent_domain;
@@ -33,14 +41,17 @@ struct Pd : ibv_pd {
 };
 
 struct Mr : abi::Mr {
+    Identity identity;
     MemoryRegion owner;
 };
 
 struct Mw : ibv_mw {
+    Identity identity;
     MemoryWindow owner;
 };
 
 struct Ah : ibv_ah {
+    Identity identity;
     AddressHandle owner;
 };
 
@@ -50,6 +61,7 @@ struct Xrcd : ibv_xrcd {
 
 /// An ibv_cq_ex starts with the fields of an ibv_cq.
 struct Cq : ibv_cq_ex {
+    Identity identity;
     CompletionQueue owner;
     /// From ibv_start_poll() to ibv_end_poll(). Only the thread that holds it touches these two.
     std::optional<CompletionQueue::Poller> poller;
@@ -57,10 +69,12 @@ struct Cq : ibv_cq_ex {
 };
 
 struct Srq : ibv_srq {
+    Identity identity;
     SharedReceiveQueue owner;
 };
 
 struct Qp : abi::Qp {
+    Identity identity;
     QueuePair owner;
     /// From ibv_wr_start() to its end. Only the thread that holds it touches these two.
     std::optional<Batch> batch;
@@ -79,6 +93,33 @@ inline Srq& outer(ibv_srq* srq) noexcept { return *static_cast<Srq*>(srq); }
 inline Qp& outer(ibv_qp_ex* qp) noexcept { return *static_cast<Qp*>(qp); }
 inline Qp& outer(ibv_qp* qp) noexcept { return outer(reinterpret_cast<ibv_qp_ex*>(qp)); }
 // clang-format on
+
+/// Gives a new object its context and its handle.
+template <class Handle>
+void set_identity(Handle* object, ibv_context* context, std::uint32_t handle) noexcept {
+    object->context = context;
+    object->handle = handle;
+    outer(object).identity = {context, handle};
+}
+
+template <class Handle>
+bool is_intact(Handle* object) noexcept {
+    const Identity& identity = outer(object).identity;
+    return object->context == identity.context && object->handle == identity.handle;
+}
+
+/// An XRC domain has no public handle.
+inline bool is_intact(ibv_xrcd* /*domain*/) noexcept {
+    return true;
+}
+
+/// outer(), for a command. Posting and polling do not look at handles, here or on hardware.
+template <class Handle>
+auto& checked(Handle* object) {
+    if (!is_intact(object))
+        detail::fail(ENOENT, "an object's handle or context has been overwritten");
+    return outer(object);
+}
 
 /// The pointer that follows each context. It owns the device.
 inline Device*& device_of(ibv_context* context) noexcept {

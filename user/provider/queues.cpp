@@ -61,14 +61,14 @@ template <class Handle>
 Handle* required(Handle* const& field, bool named, ibv_context* context, std::string_view what) {
     if (!named || field == nullptr || field->context != context)
         detail::fail(EINVAL, "the queue needs {} of the same context", what);
+    checked(field);
     return field;
 }
 
 void publish(Qp& qp, ibv_context* context, ibv_qp_type type, void* qp_context) noexcept {
     ibv_qp& base = qp.qp_base;
-    base.context = context;
+    set_identity(&base, context, qp.owner.handle());
     base.qp_context = qp_context;
-    base.handle = qp.owner.handle();
     base.qp_num = qp.owner.number();
     base.qp_type = type;
     base.state = IBV_QPS_RESET;
@@ -177,7 +177,7 @@ int modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) noexcept {
     if ((mask & IBV_QP_ALT_PATH) != 0)
         detail::encode_address(to_address(attr->alt_ah_attr), request.alt_dest, request.alt_dest);
     return to_errno([&] {
-        auto& state = *detail::Internals::state(outer(qp).owner);
+        auto& state = *detail::Internals::state(checked(qp).owner);
         if (const int error = state.modify(request))
             state.context->refuse(error, fmt::format("modify QP {:#x} with the mask {:#x}",
                                                      qp->qp_num, request.attr_mask));
@@ -186,7 +186,7 @@ int modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) noexcept {
 
 int query_qp(ibv_qp* qp, ibv_qp_attr* attr, int /*mask*/, ibv_qp_init_attr* init) noexcept {
     return to_errno([&] {
-        const auto found = detail::Internals::state(outer(qp).owner)->query();
+        const auto found = detail::Internals::state(checked(qp).owner)->query();
         copy_attributes(found, *attr);
         attr->sq_draining = found.sq_draining;
         attr->ah_attr = to_ah_attr(found.dest);
@@ -198,15 +198,17 @@ int query_qp(ibv_qp* qp, ibv_qp_attr* attr, int /*mask*/, ibv_qp_init_attr* init
 }
 
 int attach_mcast(ibv_qp* qp, const ibv_gid* group, std::uint16_t lid) noexcept {
-    return to_errno([&] { outer(qp).owner.attach_multicast(to_gid(*group), lid); });
+    return to_errno([&] { checked(qp).owner.attach_multicast(to_gid(*group), lid); });
 }
 
 int detach_mcast(ibv_qp* qp, const ibv_gid* group, std::uint16_t lid) noexcept {
-    return to_errno([&] { outer(qp).owner.detach_multicast(to_gid(*group), lid); });
+    return to_errno([&] { checked(qp).owner.detach_multicast(to_gid(*group), lid); });
 }
 
 template <class Handle>
 int destroy(Handle* handle) noexcept {
+    if (!is_intact(handle))
+        return report(ENOENT);
     auto& queue = outer(handle);
     EventCounts events;
     if (const auto error = queue.owner.destroy(&events))
@@ -240,9 +242,8 @@ ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attr) noexcep
         }
 
         srq.owner = SharedReceiveQueue(*outer(srq.pd).owner, options);
-        srq.context = context;
+        set_identity<ibv_srq>(&srq, context, srq.owner.handle());
         srq.srq_context = attr->srq_context;
-        srq.handle = srq.owner.handle();
         pthread_mutex_init(&srq.mutex, nullptr);
         pthread_cond_init(&srq.cond, nullptr);
         attr->attr.max_wr = srq.owner.max_wr();
@@ -265,13 +266,13 @@ int modify_srq(ibv_srq* srq, ibv_srq_attr* attr, int mask) noexcept {
         if ((mask & ~IBV_SRQ_LIMIT) != 0)
             detail::fail(EINVAL, "only the limit of an SRQ can be changed");
         if (mask != 0)
-            outer(srq).owner.set_limit(attr->srq_limit);
+            checked(srq).owner.set_limit(attr->srq_limit);
     });
 }
 
 int query_srq(ibv_srq* srq, ibv_srq_attr* attr) noexcept {
     return to_errno([&] {
-        const SrqAttributes found = outer(srq).owner.query();
+        const SrqAttributes found = checked(srq).owner.query();
         *attr = {found.max_wr, found.max_sge, found.limit};
     });
 }

@@ -76,6 +76,9 @@ TEST_CASE("a parent domain stands for its PD, and keeps it") {
     CHECK(error_of(ibv_alloc_parent_domain(context, &attr)) == EINVAL);
     attr.pd = ibv_alloc_pd(context);
     attr.td = ibv_alloc_td(context, &td_attr);
+    attr.comp_mask = 1U << 3;
+    CHECK(error_of(ibv_alloc_parent_domain(context, &attr)) == EINVAL);
+    attr.comp_mask = 1U << 2; // ALLOW_CC_UNPROTECTED_ALLOC, of rdma-core 64.
     REQUIRE(attr.td);
     auto* const parent = ibv_alloc_parent_domain(context, &attr);
     REQUIRE(parent);
@@ -111,6 +114,69 @@ TEST_CASE("a missing handle, or one of another context, is refused") {
           IBV_REREG_MR_ERR_CMD);
     CHECK(errno == EINVAL);
     CHECK(ibv_dereg_mr(mr) == 0);
+}
+
+TEST_CASE("a command on an object whose handle was overwritten gives ENOENT") {
+    const Node node{{Api::wr}, "softhca0"};
+    const Node other{{Api::wr}, "softhca0"};
+    auto* const context = unwrap(*node.context);
+    auto* const pd = ibv_alloc_pd(context);
+    auto* const cq = ibv_create_cq(context, 4, nullptr, nullptr, 0);
+    REQUIRE((pd && cq));
+    ibv_srq_init_attr srq_attr{nullptr, {4, 1, 0}};
+    auto route = route_to(node.lid);
+    auto* const mr = ibv_reg_mr(pd, node.memory.data(), 8, 0);
+    auto* const mw = ibv_alloc_mw(pd, IBV_MW_TYPE_1);
+    auto* const ah = ibv_create_ah(pd, &route);
+    auto* const srq = ibv_create_srq(pd, &srq_attr);
+    auto* const qp = create_qp(pd, cq, cq);
+    REQUIRE((mr && mw && ah && srq && qp));
+    ibv_qp_init_attr init{nullptr, cq, cq, srq, {1, 0, 1, 0, 0}, IBV_QPT_RC, 0};
+    Transition step{IBV_QPT_RC, IBV_QPS_INIT};
+
+    // The last command destroys the object, once its handle is right again.
+    const auto check = [](auto* object, std::initializer_list<std::function<int()>> commands) {
+        object->handle ^= 0x5a5a;
+        for (const auto& command : commands) {
+            CAPTURE(typeid(object).name(), &command - commands.begin());
+            CHECK(command() == ENOENT);
+            CHECK(std::exchange(errno, 0) == ENOENT);
+        }
+        object->handle ^= 0x5a5a;
+        CHECK(std::rbegin(commands)[0]() == 0);
+    };
+    check(qp, {[&] { return ibv_modify_qp(qp, &step.attr, step.mask); },
+               [&] { return ibv_query_qp(qp, &step.attr, IBV_QP_STATE, &init); },
+               [&] { return ibv_destroy_qp(qp); }});
+    check(srq, {[&] { return error_of(ibv_create_qp(pd, &init)); },
+                [&] { return ibv_query_srq(srq, &srq_attr.attr); },
+                [&] { return ibv_modify_srq(srq, &srq_attr.attr, IBV_SRQ_LIMIT); },
+                [&] { return ibv_destroy_srq(srq); }});
+    check(cq,
+          {[&] { return error_of(create_qp(pd, cq, cq)); }, [&] { return ibv_resize_cq(cq, 8); },
+           [&] { return ibv_req_notify_cq(cq, 0); }, [&] { return ibv_destroy_cq(cq); }});
+    check(ah, {[&] { return ibv_destroy_ah(ah); }});
+    check(mw, {[&] { return ibv_dealloc_mw(mw); }});
+    check(mr, {[&] { return ibv_dereg_mr(mr); }});
+
+    pd->context = unwrap(*other.context);
+    CHECK(ibv_dealloc_pd(pd) == ENOENT);
+    pd->context = context;
+    auto* const good_cq = ibv_cq_ex_to_cq(unwrap(*node.send_cq));
+    check(pd, {[&] { return error_of(ibv_reg_mr(pd, node.memory.data(), 8, 0)); },
+               [&] { return error_of(ibv_alloc_mw(pd, IBV_MW_TYPE_2)); },
+               [&] { return error_of(ibv_create_ah(pd, &route)); },
+               [&] { return error_of(ibv_create_srq(pd, &srq_attr)); },
+               [&] { return error_of(create_qp(pd, good_cq, good_cq)); },
+               [&] { return ibv_dealloc_pd(pd); }});
+}
+
+TEST_CASE("a QP takes the rights to FLUSH on every kernel") {
+    const Node node{{Api::post_send}, "softhca0"};
+    const auto qp = node.make_qp();
+    constexpr unsigned rights = remote_access | 1U << 8 | 1U << 9;
+    bring_up(*qp, IBV_QPT_RC, {node.lid, qp->number()}, {.access = rights});
+    CHECK(qp->query().qp_access_flags == rights);
 }
 
 TEST_CASE("a work request that cannot be translated is refused, after those before it") {

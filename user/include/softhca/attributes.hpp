@@ -69,6 +69,7 @@ struct PortAttributes {
     std::uint8_t physical_state;
     std::uint8_t link_layer;
     std::uint8_t flags;
+    std::uint16_t capabilities2 = 0; ///< PortInfo's CapabilityMask2.
 };
 
 /// Queue depths are rounded up to powers of two.

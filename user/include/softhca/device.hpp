@@ -228,12 +228,28 @@ private:
 
 namespace detail {
 
-inline PortAttributes query_port(const Context& context, std::uint8_t number) {
+inline std::uint16_t port_lid(const Context& context) {
     ib_uverbs_query_port request{};
     ib_uverbs_query_port_resp port{};
-    request.port_num = number;
-    context.execute("query the port", {IB_USER_VERBS_CMD_QUERY_PORT, request, port},
-                    "an HCA has only port 1");
+    request.port_num = 1;
+    context.execute("query the port", {IB_USER_VERBS_CMD_QUERY_PORT, request, port});
+    return port.lid;
+}
+
+inline PortAttributes query_port(const Context& context, std::uint8_t number) {
+    std::uint64_t request = number;
+    // ib_uverbs_query_port_resp_ex. Its header would hide libibverbs' newer copy of that header.
+    struct {
+        ib_uverbs_query_port_resp legacy_resp;
+        std::uint16_t port_cap_flags2;
+        std::array<std::uint8_t, 6> reserved;
+    } response{};
+    std::array attributes{input_attribute(UVERBS_ATTR_QUERY_PORT_PORT_NUM, request),
+                          output_attribute(UVERBS_ATTR_QUERY_PORT_RESP, response)};
+    if (const int error =
+            context.driver->method(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_PORT, attributes))
+        context.refuse(error, "query the port", error == EINVAL ? "an HCA has only port 1" : "");
+    const ib_uverbs_query_port_resp& port = response.legacy_resp;
     return {.state = static_cast<PortState>(port.state),
             .max_mtu = static_cast<Mtu>(port.max_mtu),
             .active_mtu = static_cast<Mtu>(port.active_mtu),
@@ -254,7 +270,8 @@ inline PortAttributes query_port(const Context& context, std::uint8_t number) {
             .active_speed = port.active_speed,
             .physical_state = port.phys_state,
             .link_layer = port.link_layer,
-            .flags = port.flags};
+            .flags = port.flags,
+            .capabilities2 = response.port_cap_flags2};
 }
 
 } // namespace detail

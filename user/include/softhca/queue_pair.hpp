@@ -101,7 +101,7 @@ public:
 
     /// What the peer passes to its connect().
     Endpoint endpoint() const {
-        return {detail::query_port(*state_->context, 1).lid, number(), first_psn()};
+        return {detail::port_lid(*state_->context), number(), first_psn()};
     }
 
     /// Takes a connected type of QP from reset or init to ready. Both ends must do so before either
