@@ -111,16 +111,22 @@ static int check_use(const struct softhca_region *region,
 struct softhca_region *softhca_key_enter(const struct softhca_key_use *use,
 					 u32 key, struct softhca_why *why)
 {
+	enum softhca_cause cause = SOFTHCA_CAUSE_KEY_UNKNOWN;
 	struct softhca_region *region;
 
 	rcu_read_lock();
 	region = xa_load(&use->hca->keys.objects, key >> KEY_TAG_BITS);
-	if (region && !softhca_gate_enter(&region->gate))
+	if (region && !softhca_gate_enter(&region->gate)) {
+		/* Outside the gate these may be changing, which could only spoil the wording. */
+		if (region->kind == SOFTHCA_REGION_USER &&
+		    data_race(region->key == key && !region->length))
+			cause = SOFTHCA_CAUSE_KEY_EMPTY;
 		region = NULL;
+	}
 	rcu_read_unlock();
 
 	if (unlikely(!region)) {
-		softhca_because(why, SOFTHCA_CAUSE_KEY_UNKNOWN, key, 0);
+		softhca_because(why, cause, key, 0);
 		return NULL;
 	}
 	if (unlikely(check_use(region, use, key, why))) {
@@ -184,6 +190,8 @@ static int bind_locked(const struct softhca_key_use *use,
 	if (window->kind == SOFTHCA_REGION_WINDOW_2) {
 		if (softhca_gate_is_open(&window->gate))
 			return softhca_because(why, SOFTHCA_CAUSE_KEY_IN_USE, window->key, 0);
+		if (!bind->length)
+			return softhca_because(why, SOFTHCA_CAUSE_KEY_EMPTY, bind->rkey, 0);
 		allowed |= IB_ZERO_BASED;
 	}
 	if (bind->access & ~allowed)
@@ -191,7 +199,7 @@ static int bind_locked(const struct softhca_key_use *use,
 				       bind->access & ~allowed);
 
 	/* A bind of no length takes a type 1 window off its region. */
-	if (bind->length || window->kind == SOFTHCA_REGION_WINDOW_2) {
+	if (bind->length) {
 		parent = find_parent(use, bind, why);
 		if (!parent)
 			return -EINVAL;
@@ -274,8 +282,7 @@ static int invalidate_locked(const struct softhca_key_use *use, u32 key,
 		return 0;
 	if (region->key != key)
 		return softhca_because(why, SOFTHCA_CAUSE_KEY_UNKNOWN, key, 0);
-	if (region->kind == SOFTHCA_REGION_WINDOW_2 && region->qp_num != use->qp_num &&
-	    (use->access & SOFTHCA_REMOTE_ACCESS))
+	if (region->kind == SOFTHCA_REGION_WINDOW_2 && region->qp_num != use->qp_num)
 		return softhca_because(why, SOFTHCA_CAUSE_KEY_QP, key, 0);
 
 	close_locked(use->hca, region);

@@ -191,9 +191,14 @@ static struct softhca_packet *load(struct softhca_qp *qp, const struct softhca_t
 
 	if (softhca_request_buffer(qp, qp->req.next, &source, why))
 		return ERR_PTR(-EINVAL);
-	/* Nothing is sent of a request with a bad key. A whole copy finds out by itself. */
+	/*
+	 * Nothing is sent of a message with a bad key; a whole copy finds out by itself.
+	 * The buffer of a READ or an atomic is checked when the response arrives, as on
+	 * hardware, so the responder executes the request and its errors come first.
+	 */
 	lend = length > COPY_BREAK && !source.data && softhca_qp_is_reliable(qp);
-	if ((lend || length != track->length) && softhca_buffer_check(&source, why))
+	if (!softhca_op_fetches(track->opcode) && (lend || length != track->length) &&
+	    softhca_buffer_check(&source, why))
 		return ERR_PTR(-EINVAL);
 
 	packet = lend ? softhca_loan_borrowing(qp, SOFTHCA_POOL_REQUESTS, &source, offset, length) :
@@ -312,7 +317,7 @@ static enum ib_wc_status status_of(struct softhca_qp *qp, enum softhca_cause cau
 	case SOFTHCA_CAUSE_TOO_LONG:
 	case SOFTHCA_CAUSE_ATOMIC_LENGTH:
 		return IB_WC_LOC_LEN_ERR;
-	case SOFTHCA_CAUSE_KEY_UNKNOWN ... SOFTHCA_CAUSE_KEY_IN_USE:
+	case SOFTHCA_CAUSE_KEY_UNKNOWN ... SOFTHCA_CAUSE_KEY_EMPTY:
 		return softhca_op_changes_key(softhca_sq_track(qp, qp->req.next)->opcode) ?
 			IB_WC_MW_BIND_ERR : IB_WC_LOC_PROT_ERR;
 	default:

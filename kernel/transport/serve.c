@@ -15,6 +15,16 @@ static enum softhca_outcome refuse_key(struct softhca_verdict *verdict)
 	return softhca_refuse(verdict, SOFTHCA_NAK_ACCESS, IB_WC_SUCCESS);
 }
 
+/* If a reliable WRITE has an immediate and finds a receive, that receive reports the bad key. */
+static enum softhca_outcome refuse_write(struct softhca_qp *qp,
+					 const struct softhca_target *target, bool imm,
+					 struct softhca_verdict *verdict)
+{
+	if (imm && softhca_qp_is_reliable(qp) && !softhca_receive_hold(qp, target, 0))
+		return softhca_refuse(verdict, SOFTHCA_NAK_ACCESS, IB_WC_LOC_ACCESS_ERR);
+	return refuse_key(verdict);
+}
+
 static enum softhca_outcome serve_send(struct softhca_qp *qp,
 				       const struct softhca_target *target,
 				       struct softhca_packet *packet, u32 skip,
@@ -72,9 +82,9 @@ static enum softhca_outcome serve_write(struct softhca_qp *qp,
 			return softhca_refuse_invalid(verdict, SOFTHCA_CAUSE_QP_ACCESS,
 						      IB_ACCESS_REMOTE_WRITE);
 		resp->remote = (struct softhca_sge){ packet->va, packet->dma_length, packet->rkey };
-		/* A bad key costs no byte and no receive. A single copy checks by itself. */
+		/* A bad key changes no byte. A single copy checks by itself. */
 		if ((!last || imm) && softhca_buffer_check(&buffer, &verdict->why))
-			return refuse_key(verdict);
+			return refuse_write(qp, target, imm, verdict);
 	}
 	if (unlikely(last ? end != resp->remote.length : end >= resp->remote.length))
 		return softhca_refuse_invalid(verdict, SOFTHCA_CAUSE_BAD_PACKET, 0);
@@ -88,7 +98,7 @@ static enum softhca_outcome serve_write(struct softhca_qp *qp,
 		result = softhca_packet_place(packet, skip, &buffer, resp->offset, &verdict->why);
 	}
 	if (unlikely(result == SOFTHCA_BAD_TARGET))
-		return refuse_key(verdict);
+		return refuse_write(qp, target, imm, verdict);
 	return result == SOFTHCA_COPIED ? SOFTHCA_SERVED : SOFTHCA_WITHDRAWN;
 }
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Memory regions of every kind, and memory windows. */
 
+#include <linux/vmalloc.h>
 #include <rdma/ib_umem.h>
 
 #include "direct/direct.h"
@@ -20,7 +21,7 @@ struct softhca_mw {
 	struct softhca_region *region;
 };
 
-/* User pages, pinned, and their kernel addresses. */
+/* User pages, pinned, and their kernel addresses. Both are NULL for a length of 0. */
 struct pinning {
 	struct ib_umem *umem;
 	unsigned long *pages;
@@ -36,22 +37,31 @@ static struct softhca_mw *to_mw(struct ib_mw *ibmw)
 	return container_of(ibmw, struct softhca_mw, ibmw);
 }
 
+/* The list of the largest region is just over what kvmalloc() allows. */
+static unsigned long *alloc_page_list(size_t count)
+{
+	size_t size = array_size(count, sizeof(unsigned long));
+
+	return size > INT_MAX ? __vmalloc(size, SOFTHCA_GFP) : kvmalloc(size, SOFTHCA_GFP);
+}
+
 static int pin(struct pinning *pinning, struct ib_device *ibdev, u64 start, u64 length,
 	       u64 iova, int access)
 {
 	struct sg_page_iter iter;
 	unsigned long *page;
 
-	if (!length || length > SOFTHCA_MAX_MR_SIZE || iova + (length - 1) < iova)
+	if (length > SOFTHCA_MAX_MR_SIZE || (length && iova + (length - 1) < iova))
 		return -EINVAL;
 	if (!atomic_dec_if_positive(&to_hca(ibdev)->failing_registration))
 		return -ENOMEM;
+	if (!length)
+		return 0;
 	pinning->umem = ib_umem_get_va(ibdev, start, length, access);
 	if (IS_ERR(pinning->umem))
 		return PTR_ERR(pinning->umem);
 
-	pinning->pages = kvmalloc_array(ib_umem_num_pages(pinning->umem), sizeof(*page),
-					SOFTHCA_GFP);
+	pinning->pages = alloc_page_list(ib_umem_num_pages(pinning->umem));
 	if (!pinning->pages) {
 		ib_umem_release(pinning->umem);
 		return -ENOMEM;
@@ -73,8 +83,18 @@ static void swap_pages(struct softhca_region *region, struct pinning *pinning)
 {
 	swap(region->umem, pinning->umem);
 	swap(region->pages, pinning->pages);
-	region->length = region->umem->length;
-	region->offset = ib_umem_offset(region->umem);
+	region->length = region->umem ? region->umem->length : 0;
+	region->offset = region->umem ? ib_umem_offset(region->umem) : 0;
+}
+
+/*
+ * An empty region stays closed, so whoever is inside a user region finds pages.
+ * Requests of no length, the only ones that it could serve, use no key.
+ */
+static void open_user_region(struct softhca_region *region)
+{
+	if (region->length)
+		softhca_gate_open(&region->gate);
 }
 
 static struct softhca_mr *create_mr(struct ib_pd *ibpd, enum softhca_region_kind kind)
@@ -109,7 +129,7 @@ static struct ib_mr *softhca_reg_user_mr(struct ib_pd *ibpd, u64 start, u64 leng
 	struct softhca_hca *hca = to_hca(ibpd->device);
 	struct softhca_owner *owner = to_pd(ibpd)->owner;
 	struct softhca_reg_mr_req req;
-	struct pinning pinning;
+	struct pinning pinning = {};
 	struct softhca_mr *mr;
 	s64 features;
 	int err;
@@ -140,7 +160,7 @@ static struct ib_mr *softhca_reg_user_mr(struct ib_pd *ibpd, u64 start, u64 leng
 	mr->region->iova = access & IB_ZERO_BASED ? 0 : iova;
 	mr->region->access = access;
 	mr->region->attrs = req.attrs;
-	softhca_gate_open(&mr->region->gate);
+	open_user_region(mr->region);
 	return &mr->ibmr;
 
 err_unpin:
@@ -243,7 +263,7 @@ static struct ib_mr *softhca_rereg_user_mr(struct ib_mr *ibmr, int flags, u64 st
 	} else {
 		iova = ibmr->iova;
 		/* Pages pinned for reading must be pinned again before they are written. */
-		if (ib_access_writable(access) && !region->umem->writable)
+		if (region->umem && ib_access_writable(access) && !region->umem->writable)
 			err = region->umem->owning_mm != current->mm ? -EINVAL :
 			      pin(&pinning, ibmr->device, region->umem->address, region->length,
 				  iova, access);
@@ -258,13 +278,13 @@ static struct ib_mr *softhca_rereg_user_mr(struct ib_mr *ibmr, int flags, u64 st
 	revoke_regions(hca, &regions);
 
 	mutex_lock(&hca->key_lock);
-	if (pinning.umem)
+	if (pinning.umem || flags & IB_MR_REREG_TRANS)
 		swap_pages(region, &pinning);
 	region->iova = access & IB_ZERO_BASED ? 0 : iova;
 	region->access = access;
 	region->pd = to_pd(ibpd)->id;
 	region->retiring = false;
-	softhca_gate_open(&region->gate);
+	open_user_region(region);
 	mutex_unlock(&hca->key_lock);
 out:
 	unpin(&pinning);

@@ -34,6 +34,7 @@ enum softhca_cause {
 	SOFTHCA_CAUSE_KEY_NOT_LOCAL = 22, /* key: a window, used as an lkey */
 	SOFTHCA_CAUSE_KEY_FIXED = 23,	/* key: of a kind that cannot be changed so */
 	SOFTHCA_CAUSE_KEY_IN_USE = 24,	/* key: already bound or registered */
+	SOFTHCA_CAUSE_KEY_EMPTY = 25,	/* key: of a region or a bind of no length */
 
 	SOFTHCA_CAUSE_QP_ACCESS = 32,	/* -, the access flags that the QP lacks */
 	SOFTHCA_CAUSE_NO_RD_ATOMIC = 33, /* max_rd_atomic or its partner is 0 */

@@ -50,7 +50,7 @@ TEST_CASE("a bad local key gives LOC_PROT_ERR and spares the peer") {
 
     for (const auto& request : one_sided({start, 8, a.mr->lkey() ^ 1}, b.remote(0)))
         check_local_failure(pair, request, IBV_WC_LOC_PROT_ERR);
-    b.word(0) = 0; // Whether an atomic with a bad lkey ran is not defined.
+    CHECK(std::exchange(b.word(0), 0) == 1);
 
     b.receive(1, {b.at(0, 64)});
     check_local_failure(pair, send_wr(4, {a.at(0, 8), a.at(a.memory.size() - 7, 8)}),
@@ -91,6 +91,45 @@ TEST_CASE("a bad remote key gives REM_ACCESS_ERR and QP_ACCESS_ERR") {
     const auto other_pd = b.context->create_pd();
     const auto foreign = other_pd->register_memory(b.memory.data(), 8, full_access);
     check_access_error(pair, write_wr(5, {local}, {start, foreign->rkey()}));
+}
+
+TEST_CASE("the responder judges and executes a READ or an atomic before its lkey is checked") {
+    const Each setting{Each::api_mode};
+    Pair pair{setting};
+    const auto& a = pair.a;
+    const auto& b = pair.b;
+    const ibv_sge bad{a.at(0, 8).addr, 8, unknown_key};
+    const Remote unknown{b.remote(0).addr, unknown_key};
+
+    check_access_error(pair, read_wr(1, {bad}, unknown));
+    check_access_error(pair, swap_wr(2, bad, unknown, 0, 1));
+    check_invalid_request(pair, add_wr(3, bad, b.remote(1), 1));
+    check_local_failure(pair, write_wr(4, {bad}, unknown), IBV_WC_LOC_PROT_ERR);
+
+    b.word(0) = 2;
+    check_local_failure(pair, swap_wr(5, bad, b.remote(0), 2, 3), IBV_WC_LOC_PROT_ERR);
+    CHECK(b.word(0) == 3);
+    CHECK(a.blank());
+}
+
+TEST_CASE("the receive of a WRITE with an immediate reports a bad remote key") {
+    const Each setting{Each::api_mode};
+    Pair pair{setting, {.srq = GENERATE(std::optional<SrqSpec>{}, SrqSpec{})}};
+    const auto& a = pair.a;
+    const auto& b = pair.b;
+    const auto write = with_imm(write_wr(1, {a.at(0, 8)}, {b.remote(0).addr, unknown_key}), 7);
+    a.store(0, pattern(8));
+
+    b.receive(2);
+    CHECK(a.run(write) == IBV_WC_REM_ACCESS_ERR);
+    CHECK(b.received() == Outcome{2, IBV_WC_LOC_ACCESS_ERR});
+    CHECK((state_of(*b.qp) == IBV_QPS_ERR && b.blank()));
+    if (!b.srq) {
+        INFO("with no receive, an event does");
+        CHECK(b.no_event());
+        pair.reconnect();
+        check_access_error(pair, write);
+    }
 }
 
 TEST_CASE("each remote operation needs its right in the region") {

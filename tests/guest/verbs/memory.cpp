@@ -53,7 +53,6 @@ TEST_CASE("registration checks its arguments") {
     CHECK(ERRNO_OF(pd.register_memory(start, 8, IBV_ACCESS_REMOTE_ATOMIC)) == EINVAL);
     CHECK(ERRNO_OF(pd.register_memory(start, 8, 1U << 19)) == EINVAL);
     CHECK(ERRNO_OF(pd.register_memory(start, 8, IBV_ACCESS_ON_DEMAND)) != 0);
-    CHECK(ERRNO_OF(pd.register_memory(start, 0, 0)) == EINVAL);
     CHECK(ERRNO_OF(pd.register_memory(unmapped, 8, 0)) == EFAULT);
     CHECK(ERRNO_OF(pd.register_memory(read_only.data(), 8, IBV_ACCESS_LOCAL_WRITE)) == EFAULT);
     CHECK(ERRNO_OF(pd.register_memory(read_only.data(), 8, IBV_ACCESS_REMOTE_READ)) == 0);
@@ -65,6 +64,32 @@ TEST_CASE("registration checks its arguments") {
           EINVAL);
     CHECK(host::pinned_bytes() == pinned);
     CHECK(ERRNO_OF(pd.destroy()) == EBUSY);
+}
+
+TEST_CASE("a region of no length serves requests of no length, and no others") {
+    const Each setting{Each::api_mode};
+    Pair pair{setting};
+    const auto& a = pair.a;
+    const auto& b = pair.b;
+    const auto pinned = host::pinned_bytes();
+    const auto source = a.pd->register_memory(a.memory.data() + 1, 0, 0);
+    const auto target = b.pd->register_memory(b.memory.data(), 0, IBV_ACCESS_REMOTE_READ);
+    target->reregister({.access = full_access});
+    CHECK(host::pinned_bytes() == pinned);
+    const Remote remote{b.remote(0).addr, target->rkey()};
+    a.store(0, pattern(8));
+
+    CHECK(a.run(write_wr(1, {{a.at(1, 0).addr, 0, source->lkey()}}, remote)) == success);
+    CHECK(a.run(read_wr(2, {}, remote)) == success);
+    CHECK(refused(pair, write_wr(3, {a.at(0, 1)}, remote)));
+    CHECK(a.run(write_wr(4, {{a.at(1, 0).addr, 1, source->lkey()}}, b.remote(0))) ==
+          IBV_WC_LOC_PROT_ERR);
+    CHECK(b.blank());
+
+    pair.reconnect();
+    target->reregister({.address = b.memory.data(), .length = 8});
+    CHECK(writes(a, remote, 8));
+    CHECK(b.holds(0, pattern(8)));
 }
 
 TEST_CASE("a region is addressed by its iova, and dies with its deregistration") {
@@ -277,7 +302,11 @@ TEST_CASE("bad binds and invalidations fail") {
     CHECK(outcome(b, bind(*b.mr, 8)) == IBV_WC_MW_BIND_ERR);
     CHECK(outcome(b, bind(*read_only, 8)) == IBV_WC_MW_BIND_ERR);
     CHECK(outcome(b, bind(*mr, 4097)) == IBV_WC_MW_BIND_ERR);
+    CHECK(outcome(b, bind(*mr, 0)) == IBV_WC_MW_BIND_ERR);
     CHECK(b.run(bind(*mr, 4096)) == success);
+    const auto other = pair.add_connection();
+    post(*other.second, invalidate_wr(7, key));
+    CHECK(b.sent() == Outcome{7, IBV_WC_MW_BIND_ERR});
     CHECK(outcome(b, bind(*mr, 4096)) == IBV_WC_MW_BIND_ERR);
 
     INFO("a window's key is no lkey, and a region's cannot be invalidated");

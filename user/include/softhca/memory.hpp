@@ -155,7 +155,7 @@ private:
         if (error == EINVAL && writes && !has(access, Access::local_write))
             return "remote_write and remote_atomic need local_write too";
         if (error == EINVAL)
-            return "the length must be from 1 byte to 1 TiB, the access flags known, and the "
+            return "the length must be at most 1 TiB, the access flags known, and the "
                    "iova at the same offset in its page as the address";
         return error == EOPNOTSUPP ? "an access flag is not supported" : "";
     }

@@ -44,7 +44,7 @@ constexpr CauseText cause_text(unsigned cause) noexcept {
     case SOFTHCA_CAUSE_MODIFIED:
         return {"the QP was moved to the error state by modify_qp"};
     case SOFTHCA_CAUSE_REMOVED:
-        return {"the HCA was removed, or has failed"};
+        return {"the HCA has failed, or was removed"};
     case SOFTHCA_CAUSE_INJECTED:
         return {"the QP was failed on request"};
     case SOFTHCA_CAUSE_CQ_OVERRUN:
@@ -75,6 +75,8 @@ constexpr CauseText cause_text(unsigned cause) noexcept {
         return {"a key of this kind cannot be bound or invalidated", "key {0:#x}"};
     case SOFTHCA_CAUSE_KEY_IN_USE:
         return {"the key is already bound or registered", "key {0:#x}"};
+    case SOFTHCA_CAUSE_KEY_EMPTY:
+        return {"the region, or the type 2 window to be bound, has a length of 0", "key {0:#x}"};
     case SOFTHCA_CAUSE_QP_ACCESS:
         return {"the QP's access flags forbid the operation", "it lacks {2}"};
     case SOFTHCA_CAUSE_NO_RD_ATOMIC:
