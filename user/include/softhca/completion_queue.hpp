@@ -186,7 +186,9 @@ private:
             return fmt::format("the size must be from 1 to {}", int{SOFTHCA_MAX_CQE});
         if (options.vector >= vectors)
             return fmt::format("the vector must be below {}", vectors);
-        return options.channel >= 0 ? "the descriptor is not a channel of this device" : "";
+        return options.channel >= 0 && error != EAGAIN
+                   ? "the descriptor is not a channel of this device"
+                   : "";
     }
 
     std::shared_ptr<detail::CqState> state_;

@@ -85,8 +85,9 @@ public:
         }
         if (error != 0)
             context->refuse(error, action,
-                            error == ENOMEM
-                                ? detail::memlock_advice()
+                            error == ENOMEM ? detail::memlock_advice()
+                            : error == EAGAIN
+                                ? ""
                                 : fmt::format("it may have 1 to {} receives of up to {} SGEs",
                                               int{SOFTHCA_MAX_WR}, int{SOFTHCA_MAX_SGE}));
         state_->number = rings.srq_num;

@@ -174,7 +174,15 @@ private:
         context_->require(Features::cm, action_);
     }
 
-    static std::string_view diagnose(int error) noexcept {
+    std::string_view diagnose_port() const {
+        if (context()->attribute("device/link") == "down")
+            return "the port's cable is pulled; plug it in with 'softhca link NAME up'";
+        if (context()->attribute("ports/1/state").ends_with("DOWN"))
+            return "the port's link is down";
+        return "the port is not active; is a subnet manager running?";
+    }
+
+    std::string_view diagnose(int error) const {
         switch (error) {
         case EACCES:
             return "that range of services belongs to rdma_cm or IPoIB";
@@ -190,7 +198,7 @@ private:
             return "each connection needs a descriptor; raise the limit with ulimit -n";
         case ENETDOWN:
         case EAGAIN:
-            return "the port is not active; is a subnet manager running?";
+            return diagnose_port();
         case EHOSTUNREACH:
             return "the subnet manager knows no path to that port in this partition";
         case ETIMEDOUT:

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <softhca/attributes.hpp>
+#include <softhca/detail/discovery.hpp>
 #include <softhca/detail/driver.hpp>
 #include <softhca/detail/log.hpp>
 #include <softhca/detail/sync.hpp>
@@ -21,7 +22,25 @@ inline std::string feature_names(Features features) {
     return names.empty() ? "none" : names;
 }
 
+/// What a failed creation may have unmapped again.
+inline constexpr long spare_mappings = 8;
+
+inline long count_mappings() noexcept {
+    const Fd file(::open("/proc/self/maps", O_RDONLY | O_CLOEXEC));
+    std::array<char, 4096> text{};
+    long lines = 0;
+    for (ssize_t length = 0; (length = ::read(file.get(), text.data(), text.size())) > 0;)
+        lines += std::count(text.begin(), text.begin() + length, '\n');
+    return lines;
+}
+
+/// Why a queue or a region could not be created, after ENOMEM.
 inline std::string memlock_advice() {
+    if (const long limit = read_number("/proc/sys/vm/max_map_count", 0);
+        limit != 0 && count_mappings() + spare_mappings >= limit)
+        return fmt::format("each queue is a mapping, and a process may have {} of them; raise "
+                           "that with sysctl vm.max_map_count, or set SOFTHCA_MODE=kernel",
+                           limit);
     constexpr rlim64_t kib = 1024;
     rlimit64 limit{};
     if (::getrlimit64(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM64_INFINITY)
@@ -53,11 +72,21 @@ struct Context {
         return monotonic_ns() + load_relaxed(device_page().clock_offset);
     }
 
+    /// A file in the HCA's sysfs directory, which follows a rename. Empty once it is removed.
+    std::string attribute(std::string_view file) const {
+        return read_line(
+            fmt::format("{}/{}", hca_directory(uverbs_attribute(driver->fd(), "ibdev")), file));
+    }
+
     /// Throws "NAME: cannot ACTION: CAUSE".
     [[noreturn, gnu::cold]] void refuse(int error, std::string_view action,
                                         std::string_view cause = {}) const {
         if (error == EIO || error == ENODEV)
-            cause = "the HCA has been removed";
+            cause = attribute("device/fatal") == "1"
+                        ? "the HCA has failed; remove it and add it again"
+                        : "the HCA has been removed";
+        else if (error == EAGAIN && cause.empty())
+            cause = "the limit of this process's rdma cgroup is reached; see its rdma.max";
         else if (error == EBADF && driver->fd() < 0)
             cause = "the device has been closed";
         fail(error, "{}: cannot {}{}{}", name, action, cause.empty() ? "" : ": ", cause);
