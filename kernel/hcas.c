@@ -2,6 +2,7 @@
 /* Adding and removing HCAs. */
 
 #include <linux/ctype.h>
+#include <linux/dma-mapping.h>
 #include <linux/platform_device.h>
 
 #include "cm/cm.h"
@@ -53,10 +54,16 @@ static int check_name(const char *name)
 
 static int register_hca(struct softhca_hca *hca, const char *name)
 {
+	/* SCSI cuts SRP's and iSER's requests to fit a bounce buffer if the mask is narrow. */
+	const struct platform_device_info info = {
+		.name = SOFTHCA_DRIVER_NAME,
+		.id = PLATFORM_DEVID_AUTO,
+		.dma_mask = DMA_BIT_MASK(64),
+	};
 	struct platform_device *parent;
 	int err;
 
-	parent = platform_device_register_simple(SOFTHCA_DRIVER_NAME, PLATFORM_DEVID_AUTO, NULL, 0);
+	parent = platform_device_register_full(&info);
 	if (IS_ERR(parent))
 		return PTR_ERR(parent);
 	platform_set_drvdata(parent, hca);

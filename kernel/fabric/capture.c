@@ -177,7 +177,8 @@ static int find_link(u64 guid)
 		return SOFTHCA_ANY_LINK;
 	for (number = 1; number < SOFTHCA_LINKS; number++) {
 		port = softhca_subnet_port(number);
-		if (port && be64_to_cpu(port->guid) == guid)
+		if (port && (be64_to_cpu(port->guid) == guid ||
+			     be64_to_cpu(softhca_port_node_guid(port)) == guid))
 			return number;
 	}
 	return -ENODEV;

@@ -74,7 +74,7 @@ enum softhca_path softhca_fabric_path(struct softhca_port *from,
 				      u16 pkey, u32 mtu);
 
 /* None of the rest sleeps. */
-__be64 softhca_port_guid(const struct softhca_port *port);
+__be64 softhca_port_node_guid(const struct softhca_port *port);
 /* The port's base LID with as many of @path_bits as its LMC allows. */
 u16 softhca_port_lid(const struct softhca_port *port, u8 path_bits);
 u8 softhca_port_path_bits(const struct softhca_port *port, u16 lid);

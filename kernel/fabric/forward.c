@@ -53,6 +53,18 @@ static u64 switch_sl_to_vl(u8 ingress, u8 egress)
 	return READ_ONCE(softhca_switch->sl_to_vl[ingress][egress]);
 }
 
+static noinline void count_discard(const struct softhca_link *link, enum softhca_side from,
+				   const struct load *load)
+{
+	enum softhca_link_counter detail = SOFTHCA_LINK_BAD_VL;
+
+	if (!carries_data(link, from))
+		detail = SOFTHCA_LINK_INACTIVE;
+	else if (!fits(link, from, load->largest_payload))
+		detail = SOFTHCA_LINK_OVER_MTU;
+	softhca_link_count_loss(link, from, SOFTHCA_LINK_XMIT_DISCARDS, detail, load->packets);
+}
+
 /* Count @packet across @link, or as discarded if it cannot go. */
 static __always_inline bool cross(const struct softhca_link *link, enum softhca_side from,
 				  u64 sl_to_vl, struct softhca_packet *packet,
@@ -69,7 +81,7 @@ static __always_inline bool cross(const struct softhca_link *link, enum softhca_
 	}
 
 	if (unlikely(!passes)) {
-		softhca_link_count(link, from, SOFTHCA_LINK_XMIT_DISCARDS, load->packets);
+		count_discard(link, from, load);
 		return false;
 	}
 
@@ -134,6 +146,7 @@ static __always_inline void deliver(struct softhca_link *link, struct softhca_pa
 {
 	u64 sl_to_vl = switch_sl_to_vl(packet->ingress, link->number);
 	struct softhca_port *port;
+	bool special;
 
 	if (!cross(link, SOFTHCA_SIDE_SWITCH, sl_to_vl, packet, load))
 		goto drop;
@@ -146,7 +159,10 @@ static __always_inline void deliver(struct softhca_link *link, struct softhca_pa
 		return;
 	}
 	rcu_read_unlock();
-	softhca_link_count(link, SOFTHCA_SIDE_NODE, SOFTHCA_LINK_RCV_ERRORS, load->packets);
+	special = packet->dest_qp <= 1 || is_management(packet);
+	softhca_link_count_loss(link, SOFTHCA_SIDE_NODE, SOFTHCA_LINK_RCV_ERRORS,
+				special && !is_fit_for_special_qp(packet) ?
+				SOFTHCA_LINK_MALFORMED : SOFTHCA_LINK_BAD_DLID, load->packets);
 drop:
 	softhca_packet_free(packet);
 }
@@ -174,7 +190,7 @@ static noinline void replicate(struct softhca_packet *packet, const struct load 
 		if (flood && !carries_data(link, SOFTHCA_SIDE_SWITCH))
 			continue;
 
-		copy = softhca_packet_copy(packet, GFP_NOIO);
+		copy = softhca_packet_clone(packet, GFP_NOIO);
 		if (copy)
 			deliver(link, copy, load, run);
 		else
@@ -232,8 +248,9 @@ void softhca_fabric_forward(struct softhca_packet *packet, struct softhca_run *r
 	    !is_management(packet))
 		replicate(packet, &load, run);
 	else if (sent)
-		softhca_link_count(in, SOFTHCA_SIDE_SWITCH, SOFTHCA_LINK_RELAY_ERRORS,
-				   load.packets);
+		softhca_link_count_loss(in, SOFTHCA_SIDE_SWITCH, SOFTHCA_LINK_RELAY_ERRORS,
+					route(packet->dlid) == in ? SOFTHCA_LINK_LOOPING :
+					SOFTHCA_LINK_BAD_DLID, load.packets);
 	softhca_packet_free(packet);
 }
 

@@ -41,6 +41,16 @@ static inline void softhca_link_count(const struct softhca_link *link,
 	this_cpu_add(link->counters->value[side][counter], amount);
 }
 
+/* Count lost packets under @counter, and under the @detail that says why. */
+static inline void softhca_link_count_loss(const struct softhca_link *link,
+					   enum softhca_side side,
+					   enum softhca_link_counter counter,
+					   enum softhca_link_counter detail, u32 packets)
+{
+	softhca_link_count(link, side, counter, packets);
+	softhca_link_count(link, side, detail, packets);
+}
+
 static inline bool softhca_link_is_up(const struct softhca_link *link)
 {
 	return READ_ONCE(link->end[SOFTHCA_SIDE_NODE].state) != IB_PORT_DOWN;

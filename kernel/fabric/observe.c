@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The way of a packet that is watched. */
 
-#include <linux/refcount.h>
-#include <linux/slab.h>
-
 #include "fabric/capture.h"
 #include "fabric/hold.h"
 #include "fabric/link.h"
@@ -13,21 +10,6 @@
 
 #define ENDING_FLAGS (SOFTHCA_PKT_LAST | SOFTHCA_PKT_IMM | SOFTHCA_PKT_INVALIDATE | \
 		      SOFTHCA_PKT_SOLICITED | SOFTHCA_PKT_ACK_REQUEST)
-
-/*
- * The packets cut from a run keep the run, and so its sender's credit. Without
- * that a sender would outrun its receiver merely for being watched.
- */
-struct cutting {
-	refcount_t users;
-	struct softhca_packet *whole;
-};
-
-struct piece {
-	struct softhca_packet packet;
-	struct cutting *cutting;
-	u8 payload[];
-};
 
 /* Written under the subnet lock. */
 unsigned int softhca_watcher_count __read_mostly;
@@ -80,11 +62,12 @@ static void arrive_corrupt(struct softhca_packet *packet, u8 out, u32 noise)
 {
 	softhca_capture_packet(packet, out, &noise);
 	if (out == SOFTHCA_ANY_LINK)
-		softhca_link_count(&softhca_switch->links[packet->ingress], SOFTHCA_SIDE_SWITCH,
-				   SOFTHCA_LINK_RCV_ERRORS, 1);
+		softhca_link_count_loss(&softhca_switch->links[packet->ingress],
+					SOFTHCA_SIDE_SWITCH, SOFTHCA_LINK_RCV_ERRORS,
+					SOFTHCA_LINK_CORRUPT, 1);
 	else
-		softhca_link_count(&softhca_switch->links[out], SOFTHCA_SIDE_NODE,
-				   SOFTHCA_LINK_RCV_ERRORS, 1);
+		softhca_link_count_loss(&softhca_switch->links[out], SOFTHCA_SIDE_NODE,
+					SOFTHCA_LINK_RCV_ERRORS, SOFTHCA_LINK_CORRUPT, 1);
 }
 
 /* Consumes @packet. */
@@ -124,79 +107,32 @@ static void meet_fate(struct softhca_packet *packet, u8 out, struct softhca_run 
 		pass(copy, out, &fate, run);
 }
 
-static void put_cutting(struct cutting *cutting)
-{
-	if (refcount_dec_and_test(&cutting->users)) {
-		softhca_packet_free(cutting->whole);
-		kfree(cutting);
-	}
-}
-
-static void free_piece(struct softhca_packet *packet)
-{
-	struct piece *piece = container_of(packet, struct piece, packet);
-
-	put_cutting(piece->cutting);
-	kfree(piece);
-}
-
-/* Packet @index of the run; NULL if out of memory or withdrawn. */
-static struct softhca_packet *cut_piece(struct cutting *cutting, u32 index)
-{
-	static const struct softhca_packet_ops ops = { .free = free_piece };
-	struct softhca_packet *whole = cutting->whole, *packet;
-	u32 offset = index * whole->mtu;
-	u32 length = min_t(u32, whole->length - offset, whole->mtu);
-	struct piece *piece;
-
-	piece = kmalloc(struct_size(piece, payload, length), GFP_NOIO | __GFP_NOWARN);
-	if (!piece || softhca_packet_read(whole, offset, piece->payload, length)) {
-		kfree(piece);
-		return NULL;
-	}
-	refcount_inc(&cutting->users);
-	piece->cutting = cutting;
-
-	packet = &piece->packet;
-	*packet = (struct softhca_packet){
-		.ops = &ops,
-		.data = piece->payload,
-		.length = length,
-		.mtu = whole->mtu,
-		.headers = whole->headers,
-	};
-	packet->psn = (whole->psn + index) & SOFTHCA_PSN_MASK;
-	if (offset)
-		packet->flags &= ~SOFTHCA_PKT_FIRST;
-	if (offset + length != whole->length)
-		packet->flags &= ~ENDING_FLAGS;
-	return packet;
-}
-
-/* Consumes @whole, which is on loan, as every run is. */
+/*
+ * Consumes @whole, which is on loan, as every run is. Its slices keep its sender's
+ * credit, or a sender would outrun its receiver merely for being watched.
+ */
 static void cut(struct softhca_packet *whole, u8 out, struct softhca_run *run)
 {
-	struct cutting *cutting = kmalloc(sizeof(*cutting), GFP_NOIO | __GFP_NOWARN);
 	u32 count = softhca_packet_count(whole), index;
 	struct softhca_packet *packet;
 
-	if (!cutting) {
-		count_discard(whole, count);
-		softhca_packet_free(whole);
-		return;
-	}
-	refcount_set(&cutting->users, 1);
-	cutting->whole = whole;
-
 	for (index = 0; index < count; index++) {
-		packet = cut_piece(cutting, index);
+		u32 offset = index * whole->mtu;
+		u32 length = min_t(u32, whole->length - offset, whole->mtu);
+
+		packet = softhca_packet_slice(whole, offset, length, GFP_NOIO);
 		if (!packet) {
 			count_discard(whole, count - index);
 			break;
 		}
+		packet->psn = (whole->psn + index) & SOFTHCA_PSN_MASK;
+		if (index)
+			packet->flags &= ~SOFTHCA_PKT_FIRST;
+		if (index != count - 1)
+			packet->flags &= ~ENDING_FLAGS;
 		meet_fate(packet, out, run);
 	}
-	put_cutting(cutting);
+	softhca_packet_free(whole);
 	cond_resched();
 }
 

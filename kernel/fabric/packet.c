@@ -61,8 +61,63 @@ struct softhca_packet *softhca_packet_copy(struct softhca_packet *packet,
 	return copy;
 }
 
+struct slice {
+	struct softhca_packet packet;
+	struct softhca_packet *whole;
+	u8 payload[];			/* if that of the whole is borrowed */
+};
+
+static void free_slice(struct softhca_packet *packet)
+{
+	struct slice *slice = container_of(packet, struct slice, packet);
+
+	softhca_packet_free(slice->whole);
+	kfree(slice);
+}
+
+struct softhca_packet *softhca_packet_slice(struct softhca_packet *whole, u32 offset,
+					    u32 length, gfp_t gfp)
+{
+	static const struct softhca_packet_ops ops = { .free = free_slice };
+	u32 copied = whole->data ? 0 : length;
+	struct slice *slice;
+
+	slice = kmalloc(struct_size(slice, payload, copied), gfp | __GFP_NOWARN);
+	if (!slice || softhca_packet_read(whole, offset, slice->payload, copied)) {
+		kfree(slice);
+		return NULL;
+	}
+
+	/* Before the first slice, only the caller knows of the packet. */
+	if (refcount_read(&whole->users))
+		refcount_inc(&whole->users);
+	else
+		refcount_set(&whole->users, 2);
+
+	slice->whole = whole;
+	slice->packet = (struct softhca_packet){
+		.ops = &ops,
+		.data = whole->data ? whole->data + offset : slice->payload,
+		.length = length,
+		.mtu = whole->mtu,
+		.headers = whole->headers,
+	};
+	return &slice->packet;
+}
+
+struct softhca_packet *softhca_packet_clone(struct softhca_packet *packet, gfp_t gfp)
+{
+	/* A slice would pass for a packet that some sender's credits limit. */
+	if (!packet->ops)
+		return softhca_packet_copy(packet, gfp);
+	return softhca_packet_slice(packet, 0, packet->length, gfp);
+}
+
 void softhca_packet_free(struct softhca_packet *packet)
 {
+	if (refcount_read(&packet->users) && !refcount_dec_and_test(&packet->users))
+		return;
+
 	if (packet->ops)
 		packet->ops->free(packet);
 	else

@@ -5,6 +5,7 @@
 
 #include <linux/list.h>
 #include <linux/llist.h>
+#include <linux/refcount.h>
 #include <linux/types.h>
 #include <rdma/ib_verbs.h>
 
@@ -75,6 +76,7 @@ struct softhca_packet {
 	void *data;			/* the payload, or NULL if borrowed */
 	u32 length;
 	u16 mtu;
+	refcount_t users;		/* its holder and its slices; 0 until it is sliced */
 
 	/* From here on, what softhca_packet_copy() copies. */
 	struct_group(headers,
@@ -135,6 +137,14 @@ struct softhca_packet *softhca_packet_alloc(u32 length, gfp_t gfp);
 /* A copy that owns its payload; NULL if out of memory or withdrawn. */
 struct softhca_packet *softhca_packet_copy(struct softhca_packet *packet,
 					   gfp_t gfp);
+/*
+ * A packet with the headers of @whole and part of its payload. Until it is freed it
+ * keeps @whole, and so its sender's credit. NULL if out of memory or withdrawn.
+ */
+struct softhca_packet *softhca_packet_slice(struct softhca_packet *whole, u32 offset,
+					    u32 length, gfp_t gfp);
+/* For one more receiver of a multicast. Its sender waits for the slowest of them. */
+struct softhca_packet *softhca_packet_clone(struct softhca_packet *packet, gfp_t gfp);
 void softhca_packet_free(struct softhca_packet *packet);
 /* Fill in ->grh and set the flag, once the other headers and length are set. */
 void softhca_packet_set_grh(struct softhca_packet *packet,

@@ -12,6 +12,12 @@
 	(IB_PORT_CAP_MASK_NOTICE_SUP | IB_PORT_CLIENT_REG_SUP |		\
 	 IB_PORT_OTHER_LOCAL_CHANGES_SUP)
 
+/*
+ * ib_srpt listens on the node GUID as a service id, and the CM reserves those whose
+ * first byte is 0x02. This makes it 0x06, which is locally administered too.
+ */
+#define NODE_GUID_BIT BIT_ULL(58)
+
 /* 4.096 us * 2^18, about a second. */
 #define DEFAULT_SUBNET_TIMEOUT 18
 
@@ -75,9 +81,9 @@ void softhca_port_set_pkeys(struct softhca_port *port, const u16 *pkeys)
 	softhca_port_event(port, IB_EVENT_PKEY_CHANGE);
 }
 
-__be64 softhca_port_guid(const struct softhca_port *port)
+__be64 softhca_port_node_guid(const struct softhca_port *port)
 {
-	return port->guid;
+	return softhca_port_is_switch(port) ? port->guid : port->guid | cpu_to_be64(NODE_GUID_BIT);
 }
 
 u8 softhca_port_path_bits(const struct softhca_port *port, u16 lid)

@@ -63,6 +63,17 @@ struct softhca_port *softhca_subnet_next_port(unsigned int number)
 	return NULL;
 }
 
+struct softhca_port *softhca_subnet_find_lid(u16 lid)
+{
+	struct softhca_port *port;
+
+	softhca_for_each_port(port) {
+		if (softhca_port_has_lid(port, lid))
+			return port;
+	}
+	return NULL;
+}
+
 static struct softhca_link *take_link(void)
 {
 	unsigned int number;

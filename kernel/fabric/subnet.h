@@ -35,6 +35,14 @@ enum softhca_link_counter {
 	SOFTHCA_LINK_RELAY_ERRORS,
 	SOFTHCA_LINK_DOWNED,
 	SOFTHCA_LINK_VL15_DROPPED,
+	/* Why packets were counted above as discards or errors. */
+	SOFTHCA_LINK_INACTIVE,
+	SOFTHCA_LINK_OVER_MTU,
+	SOFTHCA_LINK_CORRUPT,
+	SOFTHCA_LINK_MALFORMED,
+	SOFTHCA_LINK_BAD_DLID,
+	SOFTHCA_LINK_BAD_VL,
+	SOFTHCA_LINK_LOOPING,
 	SOFTHCA_LINK_COUNTERS
 };
 
@@ -169,6 +177,8 @@ static inline struct softhca_port *softhca_subnet_port(unsigned int number)
 
 /* The first port whose link is up, from link @number on. */
 struct softhca_port *softhca_subnet_next_port(unsigned int number);
+/* The port that has @lid and whose link is up, or NULL. */
+struct softhca_port *softhca_subnet_find_lid(u16 lid);
 
 #define softhca_for_each_port(port)			\
 	for (port = softhca_subnet_next_port(0); port;	\
@@ -201,6 +211,12 @@ static inline bool softhca_port_has_lid(const struct softhca_port *port, u16 lid
 	u16 base = READ_ONCE(port->lid);
 
 	return base && !((base ^ lid) >> READ_ONCE(port->lmc));
+}
+
+/* As a full or a limited member. */
+static inline bool softhca_port_in_partition(const struct softhca_port *port, u16 pkey)
+{
+	return softhca_port_find_pkey(port, pkey | 0x8000) >= 0;
 }
 
 static inline enum ib_port_state softhca_port_state(const struct softhca_port *port)

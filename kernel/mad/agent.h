@@ -10,6 +10,14 @@
 /* RespTimeValue: 4.096 us * 2^18, about a second. */
 #define SOFTHCA_RESPONSE_TIME 18
 
+/* The blocks of a VLArbitrationTable that ports have. */
+#define SOFTHCA_VL_ARBITRATION_LOW 1
+#define SOFTHCA_VL_ARBITRATION_HIGH 3
+/* How the forwarding tables are cut into attributes. */
+#define SOFTHCA_ROUTES_PER_BLOCK 64
+#define SOFTHCA_GROUPS_PER_BLOCK 32
+#define SOFTHCA_PORTS_PER_MASK 16
+
 /* Short names for the statuses of a response. */
 enum softhca_mad_status {
 	SOFTHCA_MAD_BAD_VERSION = IB_MGMT_MAD_STATUS_BAD_VERSION,
@@ -49,9 +57,10 @@ struct softhca_link *softhca_node_link(const struct softhca_port *port, u32 numb
 bool softhca_sma_admits(struct softhca_port *port, u16 slid, const struct ib_smp *smp);
 void softhca_sma_answer(struct softhca_port *port, u8 arrival_port,
 			const struct ib_smp *in, struct ib_smp *out);
+/* Put in the 64 bytes at @data what a Get would return. Returns its status. */
+u16 softhca_sma_read(struct softhca_port *port, __be16 attribute, u32 modifier, void *data);
 
 /* Attribute handlers. Each returns the status of the response. */
-u16 softhca_sma_node_info(const struct softhca_smp_request *request);
 u16 softhca_sma_port_info(const struct softhca_smp_request *request);
 u16 softhca_sma_switch_info(const struct softhca_smp_request *request);
 u16 softhca_sma_linear_table(const struct softhca_smp_request *request);

@@ -3,7 +3,7 @@
 
 #include "mad/agent.h"
 #include "mad/mad.h"
-#include "mad/sa.h"
+#include "mad/sa_members.h"
 #include "mad/send.h"
 #include "mad/sm.h"
 #include "mad/switch_port.h"
@@ -30,7 +30,17 @@ static int process_smp(struct softhca_port *port, int flags, u16 slid,
 		return PASS_UP;
 
 	softhca_sma_answer(port, 1, smp, (void *)out);
+	if (smp->method == IB_MGMT_METHOD_SET &&
+	    (smp->attr_id == IB_SMP_ATTR_PORT_INFO || smp->attr_id == IB_SMP_ATTR_PKEY_TABLE))
+		softhca_standby_ports_changed();
 	return REPLIED;
+}
+
+static bool describes_group(const struct ib_mad_hdr *header)
+{
+	return header->mgmt_class == IB_MGMT_CLASS_SUBN_ADM &&
+	       header->method == IB_MGMT_METHOD_GET_RESP &&
+	       be16_to_cpu(header->attr_id) == IB_SA_ATTR_MC_MEMBER_REC;
 }
 
 int softhca_mad_process(struct softhca_port *port, int flags, const struct ib_wc *wc,
@@ -50,6 +60,11 @@ int softhca_mad_process(struct softhca_port *port, int flags, const struct ib_wc
 		softhca_pma_answer(port, in, out);
 		softhca_subnet_unlock();
 		result = REPLIED;
+	} else if (wc && describes_group(header)) {
+		softhca_subnet_lock();
+		if (softhca_standby_receive(port, wc->slid, in))
+			result = CONSUMED;
+		softhca_subnet_unlock();
 	}
 	return result;
 }
@@ -133,10 +148,11 @@ void softhca_mad_exit(void)
 	softhca_subnet_lock();
 	WRITE_ONCE(port->link->end[SOFTHCA_SIDE_NODE].state, IB_PORT_DOWN);
 	softhca_mad_flush(port);
+	softhca_sm_forget_clients();
 	softhca_subnet_unlock();
 
+	softhca_standby_exit();
 	softhca_mad_send_exit();
 	destroy_workqueue(softhca_mad_wq);
-	softhca_sa_remove_groups();
 	softhca_trap_exit();
 }

@@ -8,6 +8,8 @@
 
 #define PMA_CLASS_VERSION 1
 #define ALL_PORTS 0xff
+#define PORT_RCV_ERROR_DETAILS cpu_to_be16(0x0015)
+#define PORT_XMIT_DISCARD_DETAILS cpu_to_be16(0x0016)
 
 enum pma_counter {
 	LINK_DOWNED,
@@ -23,6 +25,13 @@ enum pma_counter {
 	RCV_UNICAST,
 	XMIT_MULTICAST,
 	RCV_MULTICAST,
+	PHYSICAL_ERRORS,
+	MALFORMED_PACKETS,
+	DLID_MAPPING_ERRORS,
+	VL_MAPPING_ERRORS,
+	LOOPING_ERRORS,
+	INACTIVE_DISCARDS,
+	MTU_DISCARDS,
 	PMA_COUNTERS
 };
 
@@ -38,6 +47,8 @@ struct pma_field {
 	{ counter, offsetof(struct type, member), sizeof_field(struct type, member), bit }
 #define BASIC(member, counter, bit) FIELD(ib_pma_portcounters, member, counter, bit)
 #define EXTENDED(member, counter, bit) FIELD(ib_pma_portcounters_ext, member, counter, bit)
+/* The details are 16-bit counters, in the order of their bits. */
+#define DETAIL(counter, bit) { counter, 4 + 2 * (bit), 2, bit }
 
 static const struct pma_field basic_fields[] = {
 	BASIC(link_downed_counter, LINK_DOWNED, 2),
@@ -64,6 +75,22 @@ static const struct pma_field extended_fields[] = {
 	{}
 };
 
+/* No buffer overruns, and no packet outlives a queue, so the other details stay 0. */
+static const struct pma_field rcv_error_fields[] = {
+	DETAIL(PHYSICAL_ERRORS, 0),
+	DETAIL(MALFORMED_PACKETS, 1),
+	DETAIL(DLID_MAPPING_ERRORS, 3),
+	DETAIL(VL_MAPPING_ERRORS, 4),
+	DETAIL(LOOPING_ERRORS, 5),
+	{}
+};
+
+static const struct pma_field discard_fields[] = {
+	DETAIL(INACTIVE_DISCARDS, 0),
+	DETAIL(MTU_DISCARDS, 1),
+	{}
+};
+
 /* What each counter read when it was last reset. The subnet lock guards it. */
 static u64 baselines[SOFTHCA_LINKS][SOFTHCA_SIDES][PMA_COUNTERS];
 
@@ -85,6 +112,13 @@ static void read_link(const struct softhca_link *link, enum softhca_side side,
 	values[RCV_MULTICAST] = softhca_link_counter(link, peer, SOFTHCA_LINK_MULTICAST);
 	values[XMIT_PACKETS] = values[XMIT_UNICAST] + values[XMIT_MULTICAST];
 	values[RCV_PACKETS] = values[RCV_UNICAST] + values[RCV_MULTICAST];
+	values[PHYSICAL_ERRORS] = softhca_link_counter(link, side, SOFTHCA_LINK_CORRUPT);
+	values[MALFORMED_PACKETS] = softhca_link_counter(link, side, SOFTHCA_LINK_MALFORMED);
+	values[DLID_MAPPING_ERRORS] = softhca_link_counter(link, side, SOFTHCA_LINK_BAD_DLID);
+	values[VL_MAPPING_ERRORS] = softhca_link_counter(link, side, SOFTHCA_LINK_BAD_VL);
+	values[LOOPING_ERRORS] = softhca_link_counter(link, side, SOFTHCA_LINK_LOOPING);
+	values[INACTIVE_DISCARDS] = softhca_link_counter(link, side, SOFTHCA_LINK_INACTIVE);
+	values[MTU_DISCARDS] = softhca_link_counter(link, side, SOFTHCA_LINK_OVER_MTU);
 }
 
 void softhca_pma_reset(struct softhca_port *port)
@@ -118,7 +152,7 @@ static void put_field(u8 *data, const struct pma_field *field, u64 value)
 static u16 port_counters(const struct softhca_port *port, const struct pma_field *fields,
 			 const struct ib_pma_mad *in, struct ib_pma_mad *out)
 {
-	/* Both attributes begin alike. */
+	/* All of these attributes begin alike. */
 	const struct ib_pma_portcounters *request = (const void *)in->data;
 	bool set = in->mad_hdr.method == IB_MGMT_METHOD_SET;
 	u16 reset = set ? be16_to_cpu(request->counter_select) : 0;
@@ -161,6 +195,10 @@ static u16 handle(const struct softhca_port *port, const struct ib_pma_mad *in,
 		return port_counters(port, basic_fields, in, out);
 	if (header.attr_id == IB_PMA_PORT_COUNTERS_EXT)
 		return port_counters(port, extended_fields, in, out);
+	if (header.attr_id == PORT_RCV_ERROR_DETAILS)
+		return port_counters(port, rcv_error_fields, in, out);
+	if (header.attr_id == PORT_XMIT_DISCARD_DETAILS)
+		return port_counters(port, discard_fields, in, out);
 	if (header.attr_id != IB_PMA_CLASS_PORT_INFO || header.method != IB_MGMT_METHOD_GET)
 		return SOFTHCA_MAD_BAD_ATTRIBUTE;
 

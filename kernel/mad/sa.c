@@ -14,6 +14,10 @@
 
 static const struct softhca_sa_table *const tables[] = {
 	&softhca_sa_nodes, &softhca_sa_ports, &softhca_sa_paths, &softhca_sa_members,
+	&softhca_sa_links, &softhca_sa_switches, &softhca_sa_managers, &softhca_sa_guids,
+	&softhca_sa_pkeys, &softhca_sa_sl_to_vl, &softhca_sa_vl_arbitration,
+	&softhca_sa_linear_routes, &softhca_sa_multicast_routes, &softhca_sa_registry,
+	&softhca_sa_inform_info, &softhca_sa_subscriptions,
 };
 
 /* Bits are numbered from the top of the first byte. */
@@ -58,6 +62,22 @@ void softhca_sa_offer(struct softhca_sa_query *query, const void *record,
 	query->count++;
 }
 
+bool softhca_sa_lid_matches(const struct softhca_sa_query *query, const struct softhca_port *port)
+{
+	return !(query->mask & SOFTHCA_SA_COMPONENT_LID) ||
+	       softhca_port_has_lid(port, be16_to_cpup(query->template));
+}
+
+struct softhca_port *softhca_sa_next_port(const struct softhca_sa_query *query,
+					  unsigned int number)
+{
+	struct softhca_port *port = softhca_subnet_next_port(number);
+
+	while (port && !softhca_sa_lid_matches(query, port))
+		port = softhca_subnet_next_port(port->link->number + 1);
+	return port;
+}
+
 struct softhca_port *softhca_sa_find_port(const union ib_gid *gid)
 {
 	__be64 prefix = gid->global.subnet_prefix;
@@ -70,6 +90,15 @@ struct softhca_port *softhca_sa_find_port(const union ib_gid *gid)
 			return port;
 	}
 	return NULL;
+}
+
+void softhca_sa_start_request(struct ib_sa_mad *mad, u8 method, u16 attribute)
+{
+	mad->mad_hdr.base_version = IB_MGMT_BASE_VERSION;
+	mad->mad_hdr.mgmt_class = IB_MGMT_CLASS_SUBN_ADM;
+	mad->mad_hdr.class_version = IB_SA_CLASS_VERSION;
+	mad->mad_hdr.method = method;
+	mad->mad_hdr.attr_id = cpu_to_be16(attribute);
 }
 
 static void start_reply(struct ib_sa_mad *reply, const struct ib_sa_mad *request,
@@ -95,8 +124,7 @@ static u16 get(struct softhca_sa_query *query, void *reply)
 }
 
 /* Sends the table itself, unless it fails. */
-static u16 get_table(struct softhca_sa_query *query, const struct softhca_mad_address *to,
-		     const struct ib_sa_mad *request)
+static u16 get_table(struct softhca_sa_query *query, const struct ib_sa_mad *request)
 {
 	const struct softhca_sa_table *table = query->table;
 	struct softhca_mad_buffer *buffer;
@@ -113,7 +141,7 @@ static u16 get_table(struct softhca_sa_query *query, const struct softhca_mad_ad
 	table->list(query);
 
 	start_reply(buffer->mad, request, table->size, 0);
-	buffer->to = *to;
+	buffer->to = *query->from;
 	buffer->timeout_ms = RMPP_TIMEOUT_MS;
 	buffer->retries = RMPP_RETRIES;
 	softhca_mad_post_and_forget(buffer);
@@ -141,21 +169,24 @@ static const struct softhca_sa_table *find_table(u16 attribute)
 	return NULL;
 }
 
-static u16 handle(struct softhca_sa_query *query, const struct softhca_mad_address *from,
-		  const struct ib_sa_mad *request, void *reply)
+static u16 handle(struct softhca_sa_query *query, const struct ib_sa_mad *request, void *reply)
 {
 	const struct softhca_sa_table *table = query->table;
+	bool readable = table && table->list;
 
 	if (request->mad_hdr.class_version != IB_SA_CLASS_VERSION)
 		return SOFTHCA_MAD_BAD_VERSION;
+
+	if (table && table->refresh)
+		table->refresh();
 
 	switch (request->mad_hdr.method) {
 	case IB_MGMT_METHOD_GET:
 		if (request->mad_hdr.attr_id == IB_MGMT_CLASSPORTINFO_ATTR_ID)
 			return class_port_info(reply);
-		return table ? get(query, reply) : SOFTHCA_MAD_BAD_ATTRIBUTE;
+		return readable ? get(query, reply) : SOFTHCA_MAD_BAD_ATTRIBUTE;
 	case IB_SA_METHOD_GET_TABLE:
-		return table ? get_table(query, from, request) : SOFTHCA_MAD_BAD_ATTRIBUTE;
+		return readable ? get_table(query, request) : SOFTHCA_MAD_BAD_ATTRIBUTE;
 	case IB_MGMT_METHOD_SET:
 		return table && table->set ? table->set(query, reply) : SOFTHCA_MAD_BAD_ATTRIBUTE;
 	case IB_SA_METHOD_DELETE:
@@ -195,6 +226,8 @@ void softhca_sa_receive(const struct softhca_mad_address *from, const struct ib_
 {
 	struct softhca_sa_query query = {
 		.table = find_table(be16_to_cpu(mad->mad_hdr.attr_id)),
+		.from = from,
+		.requester = softhca_subnet_find_lid(from->lid),
 		.template = mad->data,
 		.mask = mad->sa_hdr.comp_mask,
 		.modifier = be32_to_cpu(mad->mad_hdr.attr_mod),
@@ -208,7 +241,7 @@ void softhca_sa_receive(const struct softhca_mad_address *from, const struct ib_
 		return;
 	}
 
-	status = handle(&query, from, mad, reply.data);
+	status = handle(&query, mad, reply.data);
 	if (!status && mad->mad_hdr.method == IB_SA_METHOD_GET_TABLE)
 		return;
 

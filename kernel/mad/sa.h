@@ -19,8 +19,13 @@ enum softhca_sa_status {
 /* PacketLifeTime: 4.096 us * 2^16, about a quarter of a second. */
 #define SOFTHCA_PACKET_LIFETIME 16
 
+/* The first component of every record that describes a port or a node. */
+#define SOFTHCA_SA_COMPONENT_LID IB_SA_COMP_MASK(0)
+
 struct softhca_sa_query {
 	const struct softhca_sa_table *table;
+	const struct softhca_mad_address *from;
+	const struct softhca_port *requester;	/* NULL if it has gone meanwhile */
 	const void *template;
 	ib_sa_comp_mask mask;		/* the components of @template that count */
 	u32 modifier;
@@ -37,7 +42,9 @@ struct softhca_sa_table {
 	u16 size;			/* a multiple of 8 */
 	/* The width of each component in bits, then 0. */
 	const u16 *components;
-	/* Pass candidates to softhca_sa_offer(). */
+	/* Optional. Drops stale records, after which each ->list() finds the same. */
+	void (*refresh)(void);
+	/* Pass candidates to softhca_sa_offer(). NULL if the attribute can only be set. */
 	void (*list)(struct softhca_sa_query *query);
 	/* Optional. Each returns a status, and on success fills in @reply. */
 	u16 (*set)(const struct softhca_sa_query *query, void *reply);
@@ -48,6 +55,18 @@ extern const struct softhca_sa_table softhca_sa_nodes;
 extern const struct softhca_sa_table softhca_sa_ports;
 extern const struct softhca_sa_table softhca_sa_paths;
 extern const struct softhca_sa_table softhca_sa_members;
+extern const struct softhca_sa_table softhca_sa_links;
+extern const struct softhca_sa_table softhca_sa_switches;
+extern const struct softhca_sa_table softhca_sa_managers;
+extern const struct softhca_sa_table softhca_sa_guids;
+extern const struct softhca_sa_table softhca_sa_pkeys;
+extern const struct softhca_sa_table softhca_sa_sl_to_vl;
+extern const struct softhca_sa_table softhca_sa_vl_arbitration;
+extern const struct softhca_sa_table softhca_sa_linear_routes;
+extern const struct softhca_sa_table softhca_sa_multicast_routes;
+extern const struct softhca_sa_table softhca_sa_registry;
+extern const struct softhca_sa_table softhca_sa_inform_info;
+extern const struct softhca_sa_table softhca_sa_subscriptions;
 
 void softhca_sa_receive(const struct softhca_mad_address *from, const struct ib_sa_mad *mad);
 
@@ -58,8 +77,23 @@ bool softhca_sa_matches(const struct softhca_sa_query *query, const void *record
 void softhca_sa_offer(struct softhca_sa_query *query, const void *record,
 		      ib_sa_comp_mask except);
 
+/* Whether the query names no LID, or any one of @port's. */
+bool softhca_sa_lid_matches(const struct softhca_sa_query *query, const struct softhca_port *port);
+/* The first such port whose link is up, from link @number on. */
+struct softhca_port *softhca_sa_next_port(const struct softhca_sa_query *query,
+					  unsigned int number);
+
+#define softhca_sa_for_each_port(query, port)			\
+	for (port = softhca_sa_next_port(query, 0); port;	\
+	     port = softhca_sa_next_port(query, port->link->number + 1))
+
 /* The port with this GID and its link up, or NULL. */
 struct softhca_port *softhca_sa_find_port(const union ib_gid *gid);
+/* A P_Key of @from that @to admits, in @partition unless that is 0. Or 0. */
+u16 softhca_sa_shared_pkey(const struct softhca_port *from, const struct softhca_port *to,
+			   u16 partition);
+/* Fill in the header of a zeroed MAD. */
+void softhca_sa_start_request(struct ib_sa_mad *mad, u8 method, u16 attribute);
 
 /* How paths and groups both state their MTU, rate and packet lifetime. */
 enum softhca_sa_quantity {
@@ -86,9 +120,22 @@ bool softhca_sa_service_select(struct softhca_sa_service *service,
 u8 softhca_sa_wanted(const struct softhca_sa_query *query, ib_sa_comp_mask components,
 		     u8 wanted);
 
-/* Start afresh, with only the IPoIB broadcast group of the default partition. */
-void softhca_sa_create_groups(void);
-void softhca_sa_remove_groups(void);
-void softhca_sa_leave_groups(const struct softhca_link *link);
+/* The traps that the SA itself issues, by number. */
+enum softhca_sa_event {
+	SOFTHCA_SA_PORT_IN_SERVICE = 64,
+	SOFTHCA_SA_PORT_OUT_OF_SERVICE,
+	SOFTHCA_SA_GROUP_CREATED,
+	SOFTHCA_SA_GROUP_DELETED,
+};
+
+/* Tell subscribers. */
+void softhca_sa_report_port(enum softhca_sa_event event, const struct softhca_port *port);
+void softhca_sa_report_group(enum softhca_sa_event event, const union ib_gid *mgid, u16 pkey);
+void softhca_sa_report_trap(const struct softhca_port *issuer,
+			    const struct ib_mad_notice_attr *trap);
+
+/* Those of @port, or all if that is NULL. */
+void softhca_sa_end_subscriptions(const struct softhca_port *port);
+void softhca_sa_remove_services(const struct softhca_port *port);
 
 #endif /* SOFTHCA_MAD_SA_H */

@@ -4,14 +4,13 @@
 #include <linux/slab.h>
 #include <rdma/ib_cache.h>
 
-#include "mad/sa.h"
+#include "mad/sa_members.h"
 
 /*
- * Groups take the upper half of the table. Programs that attach without joining
+ * New groups take the upper half of the table. Programs that attach without joining
  * make up LIDs near 0xc000, and those must stay flooded.
  */
 #define FIRST_ROW (SOFTHCA_MULTICAST_LIDS / 2)
-#define MAX_GROUPS (SOFTHCA_MULTICAST_LIDS - FIRST_ROW)
 
 #define JOIN_STATE_MASK 0xf
 #define JOIN_RECEIVES (BIT(FULLMEMBER_JOIN) | BIT(NONMEMBER_JOIN))
@@ -28,44 +27,17 @@
 	(COMPONENT(QKEY) | COMPONENT(PKEY) | COMPONENT(SL) | COMPONENT(FLOW_LABEL) | \
 	 COMPONENT(TRAFFIC_CLASS))
 
-struct member_record {
-	union ib_gid mgid;
-	union ib_gid port_gid;
-	__be32 qkey;
-	__be16 mlid;
-	u8 mtu;
-	u8 traffic_class;
-	__be16 pkey;
-	u8 rate;
-	u8 lifetime;
-	__be32 sl_flow_hops;
-	u8 scope_state;
-	u8 proxy;
-	u8 reserved[6];
-};
-
-static_assert(sizeof(struct member_record) == 56);
-
 struct group {
 	struct list_head node;
-	struct member_record record;	/* with no port and no join state */
+	struct softhca_member_record record;	/* with no port and no join state */
 	bool permanent;
 	u8 join_states[SOFTHCA_LINKS];
 };
 
 /* The subnet lock guards these. Rows are reused as late as possible. */
 static LIST_HEAD(groups);
-static DECLARE_BITMAP(rows_taken, MAX_GROUPS);
-static unsigned int next_row;
-
-/* ff12:401b:<P_Key>::ffff:ffff, from RFC 4391. */
-static union ib_gid broadcast_gid(u16 pkey)
-{
-	return (union ib_gid) { .global = {
-		.subnet_prefix = cpu_to_be64(0xff12401b00000000ULL | (u64)pkey << 16),
-		.interface_id = cpu_to_be64(U32_MAX),
-	} };
-}
+static DECLARE_BITMAP(rows_taken, SOFTHCA_MULTICAST_LIDS);
+static unsigned int next_row = FIRST_ROW;
 
 static unsigned int row_of(const struct group *group)
 {
@@ -83,35 +55,43 @@ static struct group *find_group(const union ib_gid *mgid)
 	return NULL;
 }
 
-static struct group *add_group(const struct member_record *record)
+static struct group *add_group_at(const struct softhca_member_record *record, unsigned int row)
 {
-	unsigned int index = find_next_zero_bit(rows_taken, MAX_GROUPS, next_row);
-	struct group *group;
+	struct group *group = kzalloc(sizeof(*group), GFP_KERNEL);
 
-	if (index == MAX_GROUPS)
-		index = find_first_zero_bit(rows_taken, MAX_GROUPS);
-	if (index == MAX_GROUPS)
-		return NULL;
-
-	group = kzalloc(sizeof(*group), GFP_KERNEL);
 	if (!group)
 		return NULL;
 
-	__set_bit(index, rows_taken);
-	next_row = index + 1;
+	__set_bit(row, rows_taken);
 	group->record = *record;
-	group->record.mlid = cpu_to_be16(SOFTHCA_MULTICAST_LID_BASE + FIRST_ROW + index);
+	group->record.mlid = cpu_to_be16(SOFTHCA_MULTICAST_LID_BASE + row);
 	list_add_tail(&group->node, &groups);
 
 	/* Port 0 receives no multicast, but keeps a row with no receivers from flooding. */
-	set_bit(0, softhca_switch->groups[row_of(group)]);
+	set_bit(0, softhca_switch->groups[row]);
+	softhca_sa_report_group(SOFTHCA_SA_GROUP_CREATED, &record->mgid, be16_to_cpu(record->pkey));
 	return group;
+}
+
+static struct group *add_group(const struct softhca_member_record *record)
+{
+	unsigned int row = find_next_zero_bit(rows_taken, SOFTHCA_MULTICAST_LIDS, next_row);
+
+	if (row == SOFTHCA_MULTICAST_LIDS)
+		row = find_next_zero_bit(rows_taken, SOFTHCA_MULTICAST_LIDS, FIRST_ROW);
+	if (row == SOFTHCA_MULTICAST_LIDS)
+		return NULL;
+
+	next_row = row + 1;
+	return add_group_at(record, row);
 }
 
 static void remove_group(struct group *group)
 {
+	softhca_sa_report_group(SOFTHCA_SA_GROUP_DELETED, &group->record.mgid,
+				be16_to_cpu(group->record.pkey));
 	bitmap_zero(softhca_switch->groups[row_of(group)], SOFTHCA_LINKS);
-	__clear_bit(row_of(group) - FIRST_ROW, rows_taken);
+	__clear_bit(row_of(group), rows_taken);
 	list_del(&group->node);
 	kfree(group);
 }
@@ -133,12 +113,13 @@ static void set_join_state(struct group *group, u8 link, u8 state)
 		remove_group(group);
 }
 
-static struct softhca_sa_service service_of(const struct member_record *record)
+static struct softhca_sa_service service_of(const struct softhca_member_record *record)
 {
 	return (struct softhca_sa_service) { { record->mtu, record->rate, record->lifetime } };
 }
 
-static void set_service(struct member_record *record, const struct softhca_sa_service *service)
+static void set_service(struct softhca_member_record *record,
+			const struct softhca_sa_service *service)
 {
 	record->mtu = service->value[SOFTHCA_SA_MTU];
 	record->rate = service->value[SOFTHCA_SA_RATE];
@@ -148,7 +129,7 @@ static void set_service(struct member_record *record, const struct softhca_sa_se
 static bool select_service(const struct softhca_sa_query *query,
 			   struct softhca_sa_service *service)
 {
-	const struct member_record *wanted = query->template;
+	const struct softhca_member_record *wanted = query->template;
 	const struct softhca_sa_service selectors = { {
 		softhca_sa_wanted(query, BOTH(MTU), wanted->mtu),
 		softhca_sa_wanted(query, BOTH(RATE), wanted->rate),
@@ -160,7 +141,8 @@ static bool select_service(const struct softhca_sa_query *query,
 
 /* Whether a group satisfies the query's selectors, and @port if given, as it is. */
 static bool service_suits(const struct softhca_sa_query *query,
-			  const struct member_record *record, const struct softhca_port *port)
+			  const struct softhca_member_record *record,
+			  const struct softhca_port *port)
 {
 	const struct softhca_sa_service fixed = service_of(record);
 	struct softhca_sa_service service = fixed;
@@ -171,10 +153,10 @@ static bool service_suits(const struct softhca_sa_query *query,
 }
 
 /* 2048 bytes at 10 Gb/s, as with opensm, so that IPoIB sees no change when that starts. */
-static void describe_broadcast(struct member_record *record, u16 pkey)
+static void describe_broadcast(struct softhca_member_record *record, u16 pkey)
 {
-	*record = (struct member_record) {
-		.mgid = broadcast_gid(pkey),
+	*record = (struct softhca_member_record) {
+		.mgid = softhca_broadcast_gid(pkey),
 		.qkey = cpu_to_be32(IPOIB_QKEY),
 		.mtu = IB_SA_EQ << 6 | IB_MTU_2048,
 		.pkey = cpu_to_be16(pkey),
@@ -186,7 +168,7 @@ static void describe_broadcast(struct member_record *record, u16 pkey)
 
 static bool names_group(const struct softhca_sa_query *query)
 {
-	const struct member_record *wanted = query->template;
+	const struct softhca_member_record *wanted = query->template;
 
 	return (query->mask & COMPONENT(MGID)) && !rdma_is_zero_gid(&wanted->mgid);
 }
@@ -206,9 +188,9 @@ static void invent_gid(union ib_gid *mgid, u8 scope)
 
 /* Work out the group that a join asks to have created. Returns a status. */
 static u16 describe_group(const struct softhca_sa_query *query,
-			  const struct softhca_port *port, struct member_record *record)
+			  const struct softhca_port *port, struct softhca_member_record *record)
 {
-	const struct member_record *wanted = query->template;
+	const struct softhca_member_record *wanted = query->template;
 	u16 pkey = (u16)(be64_to_cpu(wanted->mgid.global.subnet_prefix) >> 16) | 0x8000;
 	struct softhca_sa_service service;
 
@@ -230,7 +212,7 @@ static u16 describe_group(const struct softhca_sa_query *query,
 	if (!select_service(query, &service))
 		return SOFTHCA_SA_INVALID_REQUEST;
 
-	*record = (struct member_record) {
+	*record = (struct softhca_member_record) {
 		.mgid = wanted->mgid,
 		.qkey = wanted->qkey,
 		.traffic_class = wanted->traffic_class,
@@ -248,21 +230,21 @@ static u16 describe_group(const struct softhca_sa_query *query,
 }
 
 static bool may_join(const struct softhca_sa_query *query, const struct softhca_port *port,
-		     const struct member_record *record)
+		     const struct softhca_member_record *record)
 {
-	const struct member_record *wanted = query->template;
+	const struct softhca_member_record *wanted = query->template;
 	u16 pkey = be16_to_cpu(record->pkey) | 0x8000;
 
 	if ((query->mask & COMPONENT(PKEY)) && !softhca_pkey_match(pkey, be16_to_cpu(wanted->pkey)))
 		return false;
 
-	return softhca_port_find_pkey(port, pkey) >= 0 && service_suits(query, record, port) &&
+	return softhca_port_in_partition(port, pkey) && service_suits(query, record, port) &&
 	       softhca_sa_matches(query, record,
 				  COMPONENT(MGID) | COMPONENT(PKEY) | COMPONENT(PROXY_JOIN) |
 					  MEMBER_COMPONENTS | SERVICE_COMPONENTS);
 }
 
-static void describe_member(struct member_record *record, const struct group *group,
+static void describe_member(struct softhca_member_record *record, const struct group *group,
 			    const struct softhca_port *port, u8 state)
 {
 	*record = group->record;
@@ -274,7 +256,7 @@ static void describe_member(struct member_record *record, const struct group *gr
 static u16 find_member(const struct softhca_sa_query *query, struct softhca_port **port,
 		       u8 *state)
 {
-	const struct member_record *wanted = query->template;
+	const struct softhca_member_record *wanted = query->template;
 
 	if ((query->mask & MEMBER_COMPONENTS) != MEMBER_COMPONENTS)
 		return SOFTHCA_SA_TOO_FEW_COMPONENTS;
@@ -288,8 +270,8 @@ static u16 find_member(const struct softhca_sa_query *query, struct softhca_port
 
 static u16 join(const struct softhca_sa_query *query, void *reply)
 {
-	const struct member_record *wanted = query->template;
-	struct member_record record;
+	const struct softhca_member_record *wanted = query->template;
+	struct softhca_member_record record;
 	struct softhca_port *port;
 	struct group *group;
 	u16 status;
@@ -320,7 +302,7 @@ static u16 join(const struct softhca_sa_query *query, void *reply)
 
 static u16 leave(const struct softhca_sa_query *query, void *reply)
 {
-	const struct member_record *wanted = query->template;
+	const struct softhca_member_record *wanted = query->template;
 	struct softhca_port *port;
 	struct group *group;
 	u8 state, held;
@@ -345,7 +327,7 @@ static u16 leave(const struct softhca_sa_query *query, void *reply)
 static void list_members(struct softhca_sa_query *query)
 {
 	bool by_member = query->has_sm_key || (query->mask & MEMBER_COMPONENTS);
-	struct member_record record;
+	struct softhca_member_record record;
 	struct softhca_port *port;
 	struct group *group;
 
@@ -373,7 +355,7 @@ void softhca_sa_leave_groups(const struct softhca_link *link)
 	struct group *group, *next;
 
 	list_for_each_entry_safe(group, next, &groups, node) {
-		if (group->join_states[link->number])
+		if (group->permanent || group->join_states[link->number])
 			set_join_state(group, link->number, 0);
 	}
 }
@@ -386,19 +368,30 @@ void softhca_sa_remove_groups(void)
 		remove_group(group);
 }
 
-void softhca_sa_create_groups(void)
+static void make_permanent(struct group *group)
 {
-	struct member_record record;
-	struct group *group;
-
-	/* Until its members join again, another SM's group is flooded. */
-	memset(softhca_switch->groups, 0, sizeof(softhca_switch->groups));
-
-	/* If this fails, the first join tries again. */
-	describe_broadcast(&record, IB_DEFAULT_PKEY_FULL);
-	group = add_group(&record);
+	/* If it could not be allocated, the first join tries again. */
 	if (group)
 		group->permanent = true;
+}
+
+void softhca_sa_create_groups(const struct softhca_member_record *inherited, unsigned int count)
+{
+	struct softhca_member_record record;
+	unsigned int i, row;
+
+	/* These keep their rows, so their traffic goes on while the members join again. */
+	for (i = 0; i < count; i++) {
+		row = be16_to_cpu(inherited[i].mlid) - SOFTHCA_MULTICAST_LID_BASE;
+		make_permanent(add_group_at(&inherited[i], row));
+	}
+	/* The other SM's other groups are flooded. */
+	for_each_clear_bit(row, rows_taken, SOFTHCA_MULTICAST_LIDS)
+		bitmap_zero(softhca_switch->groups[row], SOFTHCA_LINKS);
+
+	describe_broadcast(&record, IB_DEFAULT_PKEY_FULL);
+	if (!find_group(&record.mgid))
+		make_permanent(add_group(&record));
 }
 
 static const u16 member_components[] = {
@@ -410,7 +403,7 @@ static const u16 member_components[] = {
 
 const struct softhca_sa_table softhca_sa_members = {
 	.attribute = IB_SA_ATTR_MC_MEMBER_REC,
-	.size = sizeof(struct member_record),
+	.size = sizeof(struct softhca_member_record),
 	.components = member_components,
 	.list = list_members,
 	.set = join,

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
-/* NodeRecord and PortInfoRecord: what the SMAs would say, with a LID in front. */
+/* NodeRecord, PortInfoRecord and LinkRecord: the subnet as a sweep would find it. */
 
 #include "mad/agent.h"
 #include "mad/sa.h"
 
-#define COMPONENT_LID IB_SA_COMP_MASK(0)
+#define COMPONENT_TO_LID IB_SA_COMP_MASK(3)
 #define COMPONENT_MKEY IB_SA_COMP_MASK(3)
 #define COMPONENT_CAPABILITIES IB_SA_COMP_MASK(7)
 /* In the modifier: match ports that have at least the capabilities given. */
@@ -26,57 +26,49 @@ struct port_record {
 	u8 padding[4];
 } __packed;
 
-static_assert(sizeof(struct node_record) == 112 && sizeof(struct port_record) == 72);
+struct link_record {
+	__be16 from_lid;
+	u8 from_port;
+	u8 to_port;
+	__be16 to_lid;
+	__be16 reserved;
+};
 
-/* Both records begin with a LID, and any of a port's LIDs finds it. */
-static bool lid_matches(const struct softhca_sa_query *query, const struct softhca_port *port)
-{
-	return !(query->mask & COMPONENT_LID) ||
-	       softhca_port_has_lid(port, be16_to_cpup(query->template));
-}
+static_assert(sizeof(struct node_record) == 112 && sizeof(struct port_record) == 72);
 
 static void list_nodes(struct softhca_sa_query *query)
 {
 	struct softhca_port *port;
 
-	softhca_for_each_port(port) {
+	softhca_sa_for_each_port(query, port) {
 		struct node_record record = { .lid = cpu_to_be16(port->lid) };
-		const struct softhca_smp_request request = {
-			.port = port,
-			.arrival_port = !softhca_port_is_switch(port),
-			.reply = &record.info,
-		};
+		u8 info[IB_SMP_DATA_SIZE] __aligned(8);
 
-		if (!lid_matches(query, port))
-			continue;
-
-		softhca_sma_node_info(&request);
+		softhca_sma_read(port, IB_SMP_ATTR_NODE_INFO, 0, info);
+		memcpy(&record.info, info, sizeof(record.info));
 		memcpy(record.description, port->description, sizeof(record.description));
-		softhca_sa_offer(query, &record, COMPONENT_LID);
+		softhca_sa_offer(query, &record, SOFTHCA_SA_COMPONENT_LID);
 	}
 }
 
 static void offer_port(struct softhca_sa_query *query, struct softhca_port *port, u8 number)
 {
 	struct port_record record = { .lid = cpu_to_be16(port->lid), .number = number };
+	ib_sa_comp_mask checked = SOFTHCA_SA_COMPONENT_LID | COMPONENT_MKEY;
 	const struct port_record *wanted = query->template;
-	ib_sa_comp_mask checked = COMPONENT_LID | COMPONENT_MKEY;
-	struct ib_port_info info;
-	const struct softhca_smp_request request = {
-		.port = port,
-		.arrival_port = !softhca_port_is_switch(port),
-		.modifier = number,
-		.reply = &info,
-	};
+	u8 info[IB_SMP_DATA_SIZE] __aligned(8);
 
 	/* The newest fields are in what the compiler takes for padding. */
-	memset(&info, 0, sizeof(info));
-	softhca_sma_port_info(&request);
-	memcpy(&record.info, &info, sizeof(info));
+	softhca_sma_read(port, IB_SMP_ATTR_PORT_INFO, number, info);
+	memcpy(&record.info, info, sizeof(record.info));
 	record.info.mkey = 0;
 
+	/* Tools find the SM by this bit. PortInfo lacks it only so that opensm takes over. */
+	if (!number)
+		record.info.cap_mask |= cpu_to_be32(IB_PORT_SM);
+
 	if ((query->modifier & MATCH_CAPABILITY_BITS) && (query->mask & COMPONENT_CAPABILITIES)) {
-		if (wanted->info.cap_mask & ~info.cap_mask)
+		if (wanted->info.cap_mask & ~record.info.cap_mask)
 			return;
 		checked |= COMPONENT_CAPABILITIES;
 	}
@@ -88,16 +80,44 @@ static void list_ports(struct softhca_sa_query *query)
 	struct softhca_port *port;
 	unsigned int number;
 
-	softhca_for_each_port(port) {
-		if (!lid_matches(query, port))
-			continue;
-
+	softhca_sa_for_each_port(query, port) {
 		if (!softhca_port_is_switch(port)) {
 			offer_port(query, port, 1);
 			continue;
 		}
 		for (number = 0; number < SOFTHCA_LINKS; number++)
 			offer_port(query, port, number);
+	}
+}
+
+static void offer_link(struct softhca_sa_query *query, const struct softhca_port *from,
+		       u8 from_port, const struct softhca_port *to, u8 to_port)
+{
+	const struct link_record *wanted = query->template;
+	const struct link_record record = {
+		.from_lid = cpu_to_be16(from->lid),
+		.from_port = from_port,
+		.to_port = to_port,
+		.to_lid = cpu_to_be16(to->lid),
+	};
+
+	if (softhca_sa_lid_matches(query, from) &&
+	    (!(query->mask & COMPONENT_TO_LID) ||
+	     softhca_port_has_lid(to, be16_to_cpu(wanted->to_lid))))
+		softhca_sa_offer(query, &record, SOFTHCA_SA_COMPONENT_LID | COMPONENT_TO_LID);
+}
+
+/* A cable has a record for each direction. */
+static void list_links(struct softhca_sa_query *query)
+{
+	const struct softhca_port *own = &softhca_switch->port;
+	struct softhca_port *port;
+
+	softhca_for_each_port(port) {
+		if (port == own)
+			continue;
+		offer_link(query, port, 1, own, port->link->number);
+		offer_link(query, own, port->link->number, port, 1);
 	}
 }
 
@@ -131,4 +151,11 @@ const struct softhca_sa_table softhca_sa_ports = {
 	.size = sizeof(struct port_record),
 	.components = port_components,
 	.list = list_ports,
+};
+
+const struct softhca_sa_table softhca_sa_links = {
+	.attribute = IB_SA_ATTR_LINK_REC,
+	.size = sizeof(struct link_record),
+	.components = (const u16[]) { 16, 8, 8, 16, 0 },
+	.list = list_links,
 };

@@ -48,9 +48,8 @@ static struct softhca_port *next_end(const struct path_end *end, unsigned int nu
 	return NULL;
 }
 
-/* A P_Key of @from that @to admits, in @partition unless that is 0. Or 0. */
-static u16 shared_pkey(const struct softhca_port *from, const struct softhca_port *to,
-		       u16 partition)
+u16 softhca_sa_shared_pkey(const struct softhca_port *from, const struct softhca_port *to,
+			   u16 partition)
 {
 	unsigned int i;
 
@@ -107,7 +106,7 @@ static void offer_path(struct softhca_sa_query *query, const struct softhca_port
 		.dlid = cpu_to_be16(to->lid),
 		.slid = cpu_to_be16(from->lid),
 		.reversible_count = REVERSIBLE,
-		.pkey = cpu_to_be16(shared_pkey(from, to, partition)),
+		.pkey = cpu_to_be16(softhca_sa_shared_pkey(from, to, partition)),
 	};
 
 	softhca_sa_service_init(&path.service);

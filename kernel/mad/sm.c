@@ -9,7 +9,7 @@
 
 #include "fabric/link.h"
 #include "mad/counters.h"
-#include "mad/sa.h"
+#include "mad/sa_members.h"
 #include "mad/sm.h"
 #include "mad/trap.h"
 
@@ -28,11 +28,18 @@ MODULE_PARM_DESC(sm, "Manage the subnet whenever no other SM does (default: 1)")
 
 static bool master;
 static u16 last_lid;
+/* The links whose ports subscribers take to be in service. */
+static DECLARE_BITMAP(in_service, SOFTHCA_LINKS);
 
 bool softhca_sm_is_master(void)
 {
 	lockdep_assert_held(&softhca_subnet_mutex);
 	return master;
+}
+
+bool softhca_sm_is_standby(void)
+{
+	return enabled && !softhca_sm_is_master();
 }
 
 const char *softhca_sm_state_name(void)
@@ -55,9 +62,14 @@ u16 softhca_sm_info(const struct softhca_smp_request *request)
 	return 0;
 }
 
-/* A trap tells this SM nothing new, but ports send them here until another takes over. */
+/* A trap tells this SM nothing new, but its subscribers may want it. */
 void softhca_sm_receive_trap(const struct softhca_mad_address *from, struct ib_smp *trap)
 {
+	const struct softhca_port *issuer = softhca_subnet_find_lid(from->lid);
+
+	if (issuer && trap->attr_id == IB_SMP_ATTR_NOTICE)
+		softhca_sa_report_trap(issuer, (const void *)trap->data);
+
 	trap->method = IB_MGMT_METHOD_TRAP_REPRESS;
 	softhca_mad_send(&softhca_switch->port, from, trap);
 }
@@ -115,6 +127,9 @@ static void configure(struct softhca_port *port)
 	softhca_trap_sm_changed(port);
 	softhca_link_set_state(port->link, SOFTHCA_SIDE_SWITCH, IB_PORT_ACTIVE);
 	softhca_link_set_state(port->link, SOFTHCA_SIDE_NODE, IB_PORT_ACTIVE);
+
+	__set_bit(port->link->number, in_service);
+	softhca_sa_report_port(SOFTHCA_SA_PORT_IN_SERVICE, port);
 }
 
 /* Limited members of the default partition can talk only to a full one. */
@@ -134,7 +149,7 @@ static void take_over(void)
 	unsigned int lid;
 
 	join_default_partition(&softhca_switch->port);
-	softhca_sa_create_groups();
+	softhca_standby_end();
 
 	/* Routes that stay are never absent, so traffic goes on meanwhile. */
 	for (lid = 0; lid < SOFTHCA_UNICAST_LIDS; lid++) {
@@ -164,6 +179,14 @@ static bool other_sm_exists(void)
 	return false;
 }
 
+void softhca_sm_forget_clients(void)
+{
+	softhca_sa_end_subscriptions(NULL);
+	softhca_sa_remove_services(NULL);
+	softhca_sa_remove_groups();
+	bitmap_zero(in_service, SOFTHCA_LINKS);
+}
+
 void softhca_sm_elect(void)
 {
 	bool elected = enabled && !other_sm_exists();
@@ -175,23 +198,30 @@ void softhca_sm_elect(void)
 	if (master)
 		take_over();
 	else
-		softhca_sa_remove_groups();
+		softhca_sm_forget_clients();
 }
 
 void softhca_sm_link_changed(struct softhca_link *link)
 {
+	struct softhca_port *port = softhca_subnet_port(link->number);
+
 	if (!master)
 		return;
 
 	softhca_switch->port_state_changed = false;
-	softhca_sa_leave_groups(link);
+	if (__test_and_clear_bit(link->number, in_service)) {
+		softhca_sa_end_subscriptions(port);
+		softhca_sa_leave_groups(link);
+		softhca_sa_report_port(SOFTHCA_SA_PORT_OUT_OF_SERVICE, port);
+	}
 	if (softhca_link_is_up(link))
-		configure(softhca_subnet_port(link->number));
+		configure(port);
 }
 
 void softhca_sm_port_unplugged(struct softhca_port *port)
 {
 	if (master && port->lid && !lids_are_taken(port, port->lid, port->lmc))
 		route_port(port, SOFTHCA_NO_ROUTE);
+	softhca_sa_remove_services(port);
 	softhca_sm_elect();
 }

@@ -7,9 +7,13 @@
 #include "mad/send.h"
 
 bool softhca_sm_is_master(void);
+/* Whether it will take over when the present master has gone. */
+bool softhca_sm_is_standby(void);
 const char *softhca_sm_state_name(void);
 /* Yield or take over, according to whether some port claims to be an SM. */
 void softhca_sm_elect(void);
+/* Drop all that clients have told the SA. */
+void softhca_sm_forget_clients(void);
 void softhca_sm_link_changed(struct softhca_link *link);
 void softhca_sm_port_unplugged(struct softhca_port *port);
 

@@ -9,8 +9,6 @@
 
 #define SMP_CLASS_VERSION 1
 #define MKEY_PROTECTS_READS 2
-#define VL_ARBITRATION_LOW 1
-#define VL_ARBITRATION_HIGH 3
 
 static_assert(SOFTHCA_PKEY_TABLE_LEN * sizeof(__be16) == IB_SMP_DATA_SIZE);
 
@@ -75,7 +73,7 @@ static u16 node_description(const struct softhca_smp_request *request)
 	return 0;
 }
 
-u16 softhca_sma_node_info(const struct softhca_smp_request *request)
+static u16 node_info(const struct softhca_smp_request *request)
 {
 	const struct softhca_port *port = request->port;
 	bool is_switch = softhca_port_is_switch(port);
@@ -85,8 +83,8 @@ u16 softhca_sma_node_info(const struct softhca_smp_request *request)
 		.class_version = SMP_CLASS_VERSION,
 		.node_type = is_switch ? RDMA_NODE_IB_SWITCH : RDMA_NODE_IB_CA,
 		.num_ports = is_switch ? SOFTHCA_MAX_PORTS : 1,
-		.sys_guid = port->guid,
-		.node_guid = port->guid,
+		.sys_guid = softhca_port_node_guid(port),
+		.node_guid = softhca_port_node_guid(port),
 		.port_guid = port->guid,
 		.partition_cap = cpu_to_be16(SOFTHCA_PKEY_TABLE_LEN),
 		.device_id = cpu_to_be16(SOFTHCA_PART_ID + is_switch),
@@ -159,10 +157,10 @@ static u16 vl_arbitration_table(const struct softhca_smp_request *request)
 	u8 *table;
 
 	link = softhca_node_link(request->port, number, &side);
-	if (!link || (block != VL_ARBITRATION_LOW && block != VL_ARBITRATION_HIGH))
+	if (!link || (block != SOFTHCA_VL_ARBITRATION_LOW && block != SOFTHCA_VL_ARBITRATION_HIGH))
 		return SOFTHCA_MAD_BAD_VALUE;
 
-	table = link->end[side].vl_arbitration[block == VL_ARBITRATION_HIGH];
+	table = link->end[side].vl_arbitration[block == SOFTHCA_VL_ARBITRATION_HIGH];
 	if (request->set)
 		memcpy(table, request->set, sizeof(link->end[side].vl_arbitration[0]));
 	memcpy(request->reply, table, sizeof(link->end[side].vl_arbitration[0]));
@@ -176,7 +174,7 @@ static const struct smp_attribute {
 	bool switch_only;
 } attributes[] = {
 	{ IB_SMP_ATTR_NODE_DESC, node_description, .read_only = true },
-	{ IB_SMP_ATTR_NODE_INFO, softhca_sma_node_info, .read_only = true },
+	{ IB_SMP_ATTR_NODE_INFO, node_info, .read_only = true },
 	{ IB_SMP_ATTR_GUID_INFO, guid_info },
 	{ IB_SMP_ATTR_PORT_INFO, softhca_sma_port_info },
 	{ IB_SMP_ATTR_PKEY_TABLE, pkey_table },
@@ -188,21 +186,38 @@ static const struct smp_attribute {
 	{ IB_SMP_ATTR_SM_INFO, softhca_sm_info, .read_only = true, .switch_only = true },
 };
 
-static u16 handle(const struct softhca_smp_request *request, const struct ib_smp *smp)
+static u16 handle_attribute(const struct softhca_smp_request *request, __be16 id)
 {
 	const struct smp_attribute *attribute;
 
-	if (smp->class_version != SMP_CLASS_VERSION)
-		return SOFTHCA_MAD_BAD_VERSION;
-	if (!request->set && smp->method != IB_MGMT_METHOD_GET)
-		return SOFTHCA_MAD_BAD_METHOD;
-
 	for (attribute = attributes; attribute < attributes + ARRAY_SIZE(attributes); attribute++) {
-		if (attribute->id == smp->attr_id && !(attribute->read_only && request->set) &&
+		if (attribute->id == id && !(attribute->read_only && request->set) &&
 		    (!attribute->switch_only || softhca_port_is_switch(request->port)))
 			return attribute->handle(request);
 	}
 	return SOFTHCA_MAD_BAD_ATTRIBUTE;
+}
+
+u16 softhca_sma_read(struct softhca_port *port, __be16 attribute, u32 modifier, void *data)
+{
+	const struct softhca_smp_request request = {
+		.port = port,
+		.arrival_port = !softhca_port_is_switch(port),
+		.modifier = modifier,
+		.reply = data,
+	};
+
+	memset(data, 0, IB_SMP_DATA_SIZE);
+	return handle_attribute(&request, attribute);
+}
+
+static u16 handle(const struct softhca_smp_request *request, const struct ib_smp *smp)
+{
+	if (smp->class_version != SMP_CLASS_VERSION)
+		return SOFTHCA_MAD_BAD_VERSION;
+	if (!request->set && smp->method != IB_MGMT_METHOD_GET)
+		return SOFTHCA_MAD_BAD_METHOD;
+	return handle_attribute(request, smp->attr_id);
 }
 
 void softhca_sma_answer(struct softhca_port *port, u8 arrival_port,

@@ -5,9 +5,6 @@
 
 #define LIFETIME_SHIFT 3
 #define PORT_STATE_CHANGE BIT(2)
-#define ROUTES_PER_BLOCK 64
-#define GROUPS_PER_BLOCK 32
-#define PORTS_PER_MASK 16
 
 struct switch_info {
 	__be16 linear_cap;
@@ -46,36 +43,37 @@ u16 softhca_sma_switch_info(const struct softhca_smp_request *request)
 
 u16 softhca_sma_linear_table(const struct softhca_smp_request *request)
 {
-	u32 first = request->modifier * ROUTES_PER_BLOCK;
+	u32 first = request->modifier * SOFTHCA_ROUTES_PER_BLOCK;
 	const u8 *set = request->set;
 	unsigned int i;
 
-	if (request->modifier >= SOFTHCA_UNICAST_LIDS / ROUTES_PER_BLOCK)
+	if (request->modifier >= SOFTHCA_UNICAST_LIDS / SOFTHCA_ROUTES_PER_BLOCK)
 		return SOFTHCA_MAD_BAD_VALUE;
 
-	for (i = 0; set && i < ROUTES_PER_BLOCK; i++)
+	for (i = 0; set && i < SOFTHCA_ROUTES_PER_BLOCK; i++)
 		softhca_switch_set_route(first + i,
 					 set[i] < SOFTHCA_LINKS ? set[i] : SOFTHCA_NO_ROUTE);
 
-	memcpy(request->reply, &softhca_switch->routes[first], ROUTES_PER_BLOCK);
+	memcpy(request->reply, &softhca_switch->routes[first], SOFTHCA_ROUTES_PER_BLOCK);
 	return 0;
 }
 
 u16 softhca_sma_multicast_table(const struct softhca_smp_request *request)
 {
-	u32 first_group = (request->modifier & 0x1ff) * GROUPS_PER_BLOCK;
-	u32 first_port = (request->modifier >> 28) * PORTS_PER_MASK;
+	u32 first_group = (request->modifier & 0x1ff) * SOFTHCA_GROUPS_PER_BLOCK;
+	u32 first_port = (request->modifier >> 28) * SOFTHCA_PORTS_PER_MASK;
 	const __be16 *set = request->set;
 	__be16 *reply = request->reply;
-	unsigned int i, bit;
+	unsigned int i, bit, count;
 
 	if (first_group >= SOFTHCA_MULTICAST_LIDS || first_port >= SOFTHCA_LINKS)
 		return SOFTHCA_MAD_BAD_VALUE;
 
-	for (i = 0; i < GROUPS_PER_BLOCK; i++) {
+	count = min_t(u32, SOFTHCA_PORTS_PER_MASK, SOFTHCA_LINKS - first_port);
+	for (i = 0; i < SOFTHCA_GROUPS_PER_BLOCK; i++) {
 		unsigned long *ports = softhca_switch->groups[first_group + i];
 
-		for (bit = 0; bit < PORTS_PER_MASK && first_port + bit < SOFTHCA_LINKS; bit++) {
+		for (bit = 0; bit < count; bit++) {
 			if (set)
 				assign_bit(first_port + bit, ports, be16_to_cpu(set[i]) & BIT(bit));
 			if (test_bit(first_port + bit, ports))

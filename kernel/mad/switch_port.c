@@ -9,15 +9,19 @@
 #include "mad/sm.h"
 #include "mad/switch_port.h"
 
-/* For each of the two QPs, so that a flood of GMPs leaves room for SMPs. */
-#define RECEIVE_QUEUE_DEPTH 2048
+/*
+ * A waiting MAD keeps its sender's credit, so a sender that floods is made to wait.
+ * This limits, for each of the two QPs, those that have no such credit: the switch's
+ * own, and what a fault rule has delayed or duplicated.
+ */
+#define MAX_UNCREDITED 2048
 
 static void run_inbox(struct work_struct *work);
 
 static DECLARE_WORK(inbox_work, run_inbox);
-static DEFINE_SPINLOCK(inbox_lock);	/* guards the next two */
-static LIST_HEAD(inbox);
-static unsigned int queued[2];
+static DEFINE_SPINLOCK(inbox_lock);	/* guards the next two, which are by QP */
+static struct list_head inbox[2] = { LIST_HEAD_INIT(inbox[0]), LIST_HEAD_INIT(inbox[1]) };
+static unsigned int uncredited[2];
 
 static void send_from_switch(const struct softhca_mad_address *to, const void *mad)
 {
@@ -137,7 +141,7 @@ static void handle_gmp(const struct ib_mad *mad, const struct softhca_mad_addres
 	send_from_switch(from, &reply);
 }
 
-/* Check a GMP's keys as QP1 would, and find the P_Key with which to reply. */
+/* Check a GMP's P_Key as QP1 would, and find the one with which to reply. */
 static bool admit_gmp(const struct softhca_packet *packet, struct softhca_mad_address *from)
 {
 	struct softhca_port *port = &softhca_switch->port;
@@ -145,10 +149,6 @@ static bool admit_gmp(const struct softhca_packet *packet, struct softhca_mad_ad
 
 	if (index < 0) {
 		softhca_port_bad_pkey(port, packet);
-		return false;
-	}
-	if (packet->qkey != IB_QP1_QKEY) {
-		softhca_port_bad_qkey(port, packet);
 		return false;
 	}
 
@@ -177,20 +177,28 @@ static void handle(struct softhca_packet *packet)
 		handle_gmp(mad, &from);
 }
 
-/* One packet a run, so that replies leave as fast as requests are taken in. */
-static void run_inbox(struct work_struct *work)
+/* SMPs go first, so that a flood of GMPs does not keep an SM from its work. */
+static struct softhca_packet *dequeue(void)
 {
 	struct softhca_packet *packet;
 
 	spin_lock_irq(&inbox_lock);
-	packet = list_first_entry_or_null(&inbox, struct softhca_packet, node);
+	packet = list_first_entry_or_null(&inbox[list_empty(&inbox[0])], struct softhca_packet,
+					  node);
 	if (packet) {
 		list_del(&packet->node);
-		queued[packet->dest_qp]--;
+		uncredited[packet->dest_qp] -= !packet->ops;
 	}
-	if (!list_empty(&inbox))
-		queue_work(softhca_mad_wq, work);
+	if (!list_empty(&inbox[0]) || !list_empty(&inbox[1]))
+		queue_work(softhca_mad_wq, &inbox_work);
 	spin_unlock_irq(&inbox_lock);
+	return packet;
+}
+
+/* One packet a run, so that replies leave as fast as requests are taken in. */
+static void run_inbox(struct work_struct *work)
+{
+	struct softhca_packet *packet = dequeue();
 
 	if (!packet)
 		return;
@@ -207,40 +215,35 @@ static bool enqueue(struct softhca_packet *packet)
 	bool room;
 
 	spin_lock_irqsave(&inbox_lock, flags);
-	room = queued[packet->dest_qp] < RECEIVE_QUEUE_DEPTH;
+	room = packet->ops || uncredited[packet->dest_qp] < MAX_UNCREDITED;
 	if (room) {
-		queued[packet->dest_qp]++;
-		list_add_tail(&packet->node, &inbox);
+		uncredited[packet->dest_qp] += !packet->ops;
+		list_add_tail(&packet->node, &inbox[packet->dest_qp]);
 		queue_work(softhca_mad_wq, &inbox_work);
 	}
 	spin_unlock_irqrestore(&inbox_lock, flags);
 	return room;
 }
 
-/* The fabric has checked the size and version of what is for QP0 or QP1. */
+/*
+ * The fabric has checked that what is for QP0 or QP1 is a MAD, and no datagram's
+ * payload is borrowed. The Q_Key is checked at once, since it is what keeps
+ * unprivileged senders out of the queue.
+ */
 void softhca_switch_port_receive(struct softhca_packet *packet)
 {
-	bool is_smp = packet->dest_qp == 0;
+	struct softhca_port *port = &softhca_switch->port;
 
 	if (packet->dest_qp > 1) {
 		softhca_mad_count(SOFTHCA_MAD_DROP_MALFORMED);
-		softhca_packet_free(packet);
+	} else if (packet->dest_qp == 1 && packet->qkey != IB_QP1_QKEY) {
+		softhca_port_bad_qkey(port, packet);
+	} else if (enqueue(packet)) {
 		return;
+	} else {
+		softhca_mad_count(SOFTHCA_MAD_DROP_OVERLOAD);
+		softhca_link_count(port->link, SOFTHCA_SIDE_NODE, SOFTHCA_LINK_VL15_DROPPED,
+				   packet->dest_qp == 0);
 	}
-
-	if (packet->ops) {
-		struct softhca_packet *borrowed = packet;
-
-		packet = softhca_packet_copy(borrowed, GFP_NOWAIT);
-		softhca_packet_free(borrowed);
-	}
-	if (packet && enqueue(packet))
-		return;
-
-	softhca_mad_count(SOFTHCA_MAD_DROP_OVERLOAD);
-	if (is_smp)
-		softhca_link_count(softhca_switch->port.link, SOFTHCA_SIDE_NODE,
-				   SOFTHCA_LINK_VL15_DROPPED, 1);
-	if (packet)
-		softhca_packet_free(packet);
+	softhca_packet_free(packet);
 }

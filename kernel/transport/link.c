@@ -31,7 +31,7 @@ static void deliver_multicast(struct softhca_hca *hca, struct softhca_packet *pa
 		return;
 
 	list_for_each_entry_rcu(member, &group->members, node) {
-		copy = softhca_packet_copy(packet, GFP_NOWAIT | __GFP_NOWARN);
+		copy = softhca_packet_clone(packet, GFP_NOWAIT);
 		if (copy && softhca_deliver(member->qp, copy, run))
 			continue;
 		softhca_count(hca, SOFTHCA_COUNT_DROP_NO_MEMORY);

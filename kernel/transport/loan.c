@@ -155,7 +155,7 @@ static const struct softhca_packet_ops loan_ops = {
 
 void softhca_packet_return(struct softhca_packet *packet, struct softhca_run *run)
 {
-	if (packet->ops == &loan_ops)
+	if (packet->ops == &loan_ops && !refcount_read(&packet->users))
 		loan_end(to_loan(packet), run);
 	else
 		softhca_packet_free(packet);

@@ -155,7 +155,7 @@ void softhca_verbs_init(struct softhca_hca *hca)
 	unsigned int i;
 
 	ibdev->node_type = RDMA_NODE_IB_CA;
-	ibdev->node_guid = softhca_port_guid(hca->port);
+	ibdev->node_guid = softhca_port_node_guid(hca->port);
 	ibdev->phys_port_cnt = 1;
 	ibdev->num_comp_vectors = num_online_cpus();
 	ibdev->driver_def = softhca_uapi;

@@ -12,8 +12,19 @@ lid0=$(lid_of softhca0) lid1=$(lid_of softhca1) switch=$(($(port_file softhca0 s
 guid0=$(guid_of softhca0) guid1=$(guid_of softhca1)
 from=(-C softhca0 -t 10000)
 
-all_guids() {
+node_guids() {
     sed 's/://g' /sys/class/infiniband/*/node_guid | sort
+}
+
+port_guids() {
+    cut -d : -f 5- /sys/class/infiniband/*/ports/1/gids/0 | tr -d : | sort
+}
+
+# shows QUERY PATTERN...: whether saquery prints each PATTERN for that query.
+shows() {
+    local query
+    read -r -a query <<<"$1"
+    prints "${@:2}" -- saquery "${from[@]}" "${query[@]}"
 }
 
 # guids_in PATTERN COMMAND...: the GUIDs that end the lines matching PATTERN.
@@ -36,13 +47,13 @@ ibping_is_answered() {
 
 check ibstat prints 'State: Active' 'Physical state: LinkUp' 'Rate: 100$' "Base lid: $lid1$" \
     "SM lid: $switch$" "Port GUID: $guid1" 'Link layer: InfiniBand' -- ibstat softhca1
-check_equal "ibnetdiscover finds every HCA" "$(all_guids)" \
+check_equal "ibnetdiscover finds every HCA" "$(node_guids)" \
     "$(guids_in '^caguid' ibnetdiscover "${from[@]}")"
 check iblinkinfo prints "$switch +2\[.*4X +25.78125 Gbps +Active/ +LinkUp\)==> +$lid1 +1\[" \
     "$switch +128\[.*Down/ *Polling" -- iblinkinfo "${from[@]}"
 check ibroute prints "^$(printf 0x%04x "$lid1") 002 .*$guid1" '^33 valid lids' -- \
     ibroute "${from[@]}" "$switch"
-check ibtracert prints "^From ca \{$guid0\}" '^\[1\] -> switch port .*\[1\]' \
+check ibtracert prints "^From ca \{0x06${guid0:4}\}" '^\[1\] -> switch port .*\[1\]' \
     "^\[2\] -> ca port \{$guid1\}" -- ibtracert "${from[@]}" "$lid0" "$lid1"
 check sminfo prints "sm lid $switch .*SMINFO_MASTER" -- sminfo "${from[@]}"
 
@@ -59,7 +70,7 @@ check "smpdump of GUIDInfo" prints "0253 4800 0000 0002" -- smpdump "${from[@]}"
 check "smpquery sl2vl" prints 'in +0, out +0: (\| +0){16}' -- smpquery "${from[@]}" sl2vl "$lid1"
 check "smpquery vlarb" prints 'LowCap 8 HighCap 8' -- smpquery "${from[@]}" vlarb "$lid1" 1
 
-check_equal "saquery lists every node" "$(all_guids)" \
+check_equal "saquery lists every node" "$(port_guids)" \
     "$(guids_in '^\s*port_guid' saquery "${from[@]}" | grep -v 0253480100000000)"
 check_equal "saquery lists every path" $((33 * 33)) "$(saquery "${from[@]}" -p | grep -c PathRecord)"
 check "saquery finds one path" prints "dlid\.*$lid1$" 'mtu\.*0x85' 'rate\.*0x90' -- \
@@ -68,6 +79,19 @@ check "saquery finds a port" prints "EndPortLid\.*$lid1$" 'LinkState:\.*Active' 
     saquery "${from[@]}" PIR "$lid1"
 check "saquery lists the broadcast group" prints 'ff12:401b:ffff::ffff:ffff' -- \
     saquery "${from[@]}" -g
+check "saquery finds the SM" shows SMIR "LID\.*$switch$" 'GUID\.*0x0253480100000000' 'SMState\.*3'
+check "saquery finds the SM's port" shows -s "EndPortLid\.*$switch$"
+check_equal "saquery lists both ways of every cable" 64 \
+    "$(saquery "${from[@]}" LR | grep -c LinkRecord)"
+check "saquery finds one cable" shows "LR $switch/2" "ToLID\.*$lid1$" 'ToPort\.*1$'
+check "saquery shows the switch" shows SWIR "LID\.*$switch$" 'LinearFDBTop\.*0x21'
+check "saquery shows the routes" shows "LFTR $switch/0" "^\s*$lid1\s+2$"
+check "saquery shows the multicast routes" shows "MFTR $switch/0" '0xc800\s+0x0001'
+check "saquery shows GUIDs" shows "GIR $lid1" "GUID 0\.*$guid1"
+check "saquery shows P_Keys" shows "PKTR $lid1" '0xffff 0x0000'
+check "saquery shows an SL to VL table" shows "SL2VL $switch/1/2" 'InPort\.*1$' 'OutPort\.*2$'
+check "saquery shows VL arbitration" shows "VLAR $lid1" 'Block\.*1$' 'Block\.*3$'
+check "saquery finds no service or subscription" eval 'shows SR && shows IIR'
 
 check ibping ibping_is_answered
 

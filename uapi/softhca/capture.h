@@ -22,7 +22,7 @@
 
 /* ENODEV: no HCA has the GUID. EBUSY: this file has been started before. */
 struct softhca_capture_start {
-	__aligned_u64 guid;		/* an HCA's, in host order; 0: all */
+	__aligned_u64 guid;		/* node or port, in host order; 0: all */
 	__aligned_u64 limit;		/* in packets; 0: none */
 	__u32 buffer_size;		/* rounded up to a power of two; 0: default */
 	__u32 reserved;

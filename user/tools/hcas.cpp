@@ -40,7 +40,7 @@ Summary summarise(const Hca& hca) {
     std::istringstream features(read_file(hca.control_file("features")));
     return {
         .name = hca.name(),
-        .guid = read_file(hca.file("node_guid")),
+        .guid = hca.port_guid(),
         .state = read_label(hca.port_file("state")),
         .physical_state = read_label(hca.port_file("phys_state")),
         .lid = read_number(hca.port_file("lid")),

@@ -53,7 +53,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Link, hca, guid, lid, switch_port, link, stat
 Link read_link(const Hca& hca) {
     return {
         .hca = hca.name(),
-        .guid = read_file(hca.file("node_guid")),
+        .guid = hca.port_guid(),
         .lid = read_number(hca.port_file("lid")),
         .switch_port =
             std::stoul(parse_fields(read_file(hca.control_file("cable"))).at("switch_port")),

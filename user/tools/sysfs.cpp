@@ -133,6 +133,11 @@ void Hca::for_each(const std::optional<std::string>& name,
     }
 }
 
+std::string Hca::port_guid() const {
+    constexpr std::string_view prefix = "fe80:0000:0000:0000:";
+    return read_file(port_file("gids/0")).substr(prefix.size());
+}
+
 fs::path Hca::file(std::string_view name) const {
     return fs::path(class_directory) / name_ / name;
 }

@@ -1,25 +1,10 @@
 // SPDX-License-Identifier: MIT
 // The built-in SA: its queries, multicast groups, and RMPP as a receiver sees it.
-#include "endpoint.hpp"
-
-#include <infiniband/umad_sa_mcm.h>
+#include "queries.hpp"
 
 using namespace subnet;
 
 namespace {
-
-constexpr std::uint64_t sa_status(unsigned code) {
-    return code << 8;
-}
-
-Mad query(std::uint16_t attribute, std::uint64_t components = 0) {
-    return request(UMAD_CLASS_SUBN_ADM, attribute).put(48, 8, components);
-}
-
-Mad with_gid(Mad mad, std::size_t offset, const std::string& hca) {
-    const Mad info = MadPort(hca).get(directed(UMAD_SM_ATTR_NODE_INFO, {}));
-    return mad.put(offset, 8, 0xfe80ULL << 48).put(offset + 8, 8, info.get(smp_data + 20, 8));
-}
 
 // Components of a PathRecord, and offsets in one.
 namespace path {
@@ -29,20 +14,6 @@ constexpr std::size_t dgid = sa_data + 8, sgid = sa_data + 24, dlid = sa_data + 
 constexpr std::size_t slid = sa_data + 42, pkey = sa_data + 50, mtu = sa_data + 54;
 constexpr std::size_t rate = sa_data + 55;
 } // namespace path
-
-constexpr ibv_gid test_group{{0xff, 0x12, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 7}};
-constexpr std::uint64_t to_join =
-    UMAD_SA_MCM_COMP_MASK_MGID | UMAD_SA_MCM_COMP_MASK_PORT_GID | UMAD_SA_MCM_COMP_MASK_JOIN_STATE;
-constexpr std::uint64_t to_create = to_join | UMAD_SA_MCM_COMP_MASK_QKEY |
-                                    UMAD_SA_MCM_COMP_MASK_PKEY | UMAD_SA_MCM_COMP_MASK_SL |
-                                    UMAD_SA_MCM_COMP_MASK_FLOW_LABEL | UMAD_SA_MCM_COMP_MASK_TCLASS;
-
-Mad join(const std::string& hca, std::uint8_t state, std::uint64_t components = to_create) {
-    Mad mad = with_gid(query(UMAD_SA_ATTR_MCMEMBER_REC, components), sa_data + 16, hca);
-    std::memcpy(&mad.bytes[sa_data], &test_group, sizeof test_group);
-    mad.put(sa_data + 32, 4, test_qkey).put(sa_data + 40, 2, 0xffff).put(sa_data + 48, 1, state);
-    return mad.method(UMAD_METHOD_SET);
-}
 
 enum RmppType : std::uint8_t { data = 1, ack, stop, abort };
 
@@ -86,7 +57,7 @@ TEST_CASE("the SA says what is wrong with a request") {
     CHECK(status(query(UMAD_SA_ATTR_NODE_REC).put(2, 1, 1)) == UMAD_STATUS_BAD_VERSION);
     CHECK(status(query(UMAD_SA_ATTR_NODE_REC).method(UMAD_SA_METHOD_GET_MULTI)) ==
           UMAD_STATUS_METHOD_NOT_SUPPORTED);
-    CHECK(status(query(UMAD_SA_ATTR_SERVICE_REC)) == UMAD_STATUS_ATTR_NOT_SUPPORTED);
+    CHECK(status(query(UMAD_SA_ATTR_TRACE_REC)) == UMAD_STATUS_ATTR_NOT_SUPPORTED);
     CHECK(status(query(UMAD_SA_ATTR_NODE_REC).method(UMAD_METHOD_SET)) ==
           UMAD_STATUS_ATTR_NOT_SUPPORTED);
     CHECK(status(query(UMAD_SA_ATTR_NODE_REC)) == sa_status(UMAD_SA_STATUS_TOO_MANY_RECORDS));

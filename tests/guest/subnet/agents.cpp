@@ -225,6 +225,50 @@ TEST_CASE("datagrams follow the tables") {
     CHECK(receiver.next_mark() == 6);
 }
 
+TEST_CASE("the PMA says why packets were lost") {
+    constexpr std::uint16_t errors = 0x15, discards = 0x16;
+    const SpareHca spare;
+    MadPort port;
+    Endpoint sender("softhca0", IBV_QPT_UD);
+    const Endpoint receiver(spare.name, IBV_QPT_UD);
+    const std::uint8_t here = port.switch_port(), there = MadPort(spare.name).switch_port();
+
+    // Sends that many datagrams, and returns the attribute's six counters, which it resets first.
+    const auto details = [&](std::uint16_t attribute, std::uint16_t lid, std::uint8_t number,
+                             int count, const Endpoint::Target& to, std::uint32_t length = 256) {
+        const auto counters = [&] {
+            return request(UMAD_CLASS_PERF_MGMT, attribute).put(smp_data + 1, 1, number);
+        };
+        port.get(counters().method(UMAD_METHOD_SET).put(smp_data + 2, 2, 0xffff), lid);
+        for (int i = 0; i < count; ++i)
+            sender.send_datagram(to, 0, length);
+        const Mad answer = port.get(counters(), lid);
+        std::vector<std::uint64_t> values;
+        for (std::size_t i = 0; i < 6; ++i)
+            values.push_back(answer.get(smp_data + 4 + 2 * i, 2));
+        return values;
+    };
+    using Values = std::vector<std::uint64_t>;
+    const std::uint16_t hub = port.switch_lid;
+
+    CHECK(details(errors, receiver.lid, 1, 2, {receiver.lid, 1}, 8) == Values{0, 2, 0, 0, 0, 0});
+    CHECK(details(errors, hub, here, 3, {unassigned_lid, 2}) == Values{0, 0, 0, 3, 0, 0});
+    set_route(port, receiver.lid, here);
+    CHECK(details(errors, hub, here, 1, receiver.target()) == Values{0, 0, 0, 0, 0, 1});
+    set_route(port, receiver.lid, there);
+
+    Mad sl_to_vl = smp(UMAD_SM_ATTR_SLVL_TABLE, here * 256U + there);
+    port.get(sl_to_vl.method(UMAD_METHOD_SET).put(smp_data, 1, 0x0f), hub);
+    CHECK(details(errors, hub, there, 2, {receiver.lid, 2, test_qkey, 1}) ==
+          Values{0, 0, 0, 0, 2, 0});
+    port.get(sl_to_vl.put(smp_data, 1, 0), hub);
+
+    port.get(port_info_set(port, hub, there).put(port_info::mtu, 1, 0x20), hub);
+    CHECK(details(discards, hub, there, 2, receiver.target(), 513) == Values{0, 2, 0, 0, 0, 0});
+    REQUIRE(write_line(hca_file(spare.name, "device/link"), "down"));
+    CHECK(details(discards, hub, there, 3, receiver.target()) == Values{3, 0, 0, 0, 0, 0});
+}
+
 TEST_CASE("a user's QP cannot reach the special QPs") {
     MadPort port;
     Endpoint sender("softhca0", IBV_QPT_UD);
@@ -285,8 +329,8 @@ TEST_CASE("random MADs do no harm") {
 
     for (int i = 0; i < 2000; ++i) {
         Mad mad = request(pick({0x01, 0x81, 0x03, 0x03, 0x04}),
-                          pick({1, 0x10, 0x11, 0x12, 0x14, 0x15, 0x16, 0x17, 0x18, 0x19, 0x1b, 0x1d,
-                                0x20, 0x35, 0x38}));
+                          pick({1, 3, 0x10, 0x11, 0x12, 0x14, 0x15, 0x16, 0x17, 0x18, 0x19, 0x1b,
+                                0x1d, 0x20, 0x30, 0x31, 0x33, 0x35, 0x36, 0x38, 0xf3}));
         for (std::size_t offset = 20; offset < mad.bytes.size(); ++offset)
             mad.put(offset, 1, random() % 4 == 0 ? random() : pick({0, 0, 0, 1}));
         mad.method(pick({1, 1, 2, 2, 3, 5, 7, 0x12, 0x15, 0x81, 0x92}));

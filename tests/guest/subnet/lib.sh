@@ -19,10 +19,12 @@ lid_of() {
     echo $(($(port_file "$1" lid)))
 }
 
+# guid_of HCA: its port's.
 guid_of() {
-    local guid
-    guid=$(<"/sys/class/infiniband/$1/node_guid")
-    echo "0x${guid//:/}"
+    local gid
+    gid=$(port_file "$1" gids/0)
+    gid=${gid//:/}
+    echo "0x${gid:16}"
 }
 
 # set_link HCA FILE VALUE

@@ -139,11 +139,9 @@ public:
     MadPort& operator=(const MadPort&) = delete;
     ~MadPort() { umad_close_port(fd_); }
 
-    void listen_for_traps() {
-        std::array<long, 16 / sizeof(long)> methods{1L << UMAD_METHOD_TRAP};
-        const int id = umad_register(fd_, UMAD_CLASS_SUBN_LID_ROUTED, 1, 0, methods.data());
-        REQUIRE(id >= 0);
-        agents_[UMAD_CLASS_SUBN_LID_ROUTED] = id;
+    void listen_for_traps() { listen(UMAD_CLASS_SUBN_LID_ROUTED, 1, UMAD_METHOD_TRAP); }
+    void listen_for_reports() {
+        listen(UMAD_CLASS_SUBN_ADM, UMAD_SA_CLASS_VERSION, UMAD_METHOD_REPORT);
     }
 
     void send(const Mad& mad, std::uint16_t lid, int timeout_ms = 0) {
@@ -185,6 +183,12 @@ public:
     const std::uint16_t switch_lid;
 
 private:
+    void listen(std::uint8_t mgmt_class, int version, int method) {
+        std::array<long, 16 / sizeof(long)> methods{1L << method};
+        agents_[mgmt_class] = umad_register(fd_, mgmt_class, version, 0, methods.data());
+        REQUIRE(agents_[mgmt_class] >= 0);
+    }
+
     int agent(std::uint8_t mgmt_class) {
         if (!agents_.contains(mgmt_class)) {
             const bool rmpp = kernel_rmpp_ && mgmt_class == UMAD_CLASS_SUBN_ADM;
