@@ -9,6 +9,7 @@
 #include "probed.h"
 
 #include <linux/hrtimer.h>
+#include <linux/kthread.h>
 #include <linux/mm.h>
 #include <linux/random.h>
 #include <linux/sched/coredump.h>
@@ -21,6 +22,11 @@
 #include <rdma/uverbs_ioctl.h>
 
 /* Helpers that are missing, or were renamed. */
+
+/* Creating a worker used to start it. */
+#ifndef kthread_run_worker
+#define kthread_run_worker kthread_create_worker
+#endif
 
 #ifndef memset_after
 #define memset_after(object, value, member)					\

@@ -4,6 +4,7 @@
 #define SOFTHCA_OBJECTS_QP_H
 
 #include <linux/hrtimer.h>
+#include <linux/kthread.h>
 #include <linux/timer.h>
 #include <softhca/queue_file.h>
 
@@ -120,7 +121,9 @@ struct softhca_scheduling {
 	atomic_t unpaid;		/* packets here that no sender counts */
 
 	u32 failure;			/* vendor_err, with SOFTHCA_EVENT_FAIL */
+	bool realtime;			/* a real-time task has created it, or posted to it */
 	struct work_struct work;
+	struct kthread_work realtime_work;
 };
 
 /* Guarded by the direct lock, but for the creator's identity, which is fixed. */
@@ -222,6 +225,12 @@ static inline struct softhca_track *softhca_sq_track(const struct softhca_qp *qp
 static inline bool softhca_qp_is_users(const struct softhca_qp *qp)
 {
 	return qp->owner || qp->type == IB_QPT_XRC_TGT;
+}
+
+/* QP0 and QP1, which belong to ib_mad. */
+static inline bool softhca_qp_takes_mads(const struct softhca_qp *qp)
+{
+	return qp->type == IB_QPT_SMI || qp->type == IB_QPT_GSI;
 }
 
 static inline bool softhca_qp_is_reliable(const struct softhca_qp *qp)

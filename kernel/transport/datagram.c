@@ -36,3 +36,36 @@ void softhca_take_datagram(struct softhca_qp *qp, struct softhca_packet *packet)
 	}
 	softhca_target_leave(&target);
 }
+
+static bool lacks_receive(struct softhca_qp *qp, const struct softhca_packet *packet)
+{
+	struct softhca_target target;
+	int err;
+
+	softhca_target_enter(qp, 0, &target);
+	err = softhca_receive_hold(qp, &target, sizeof(packet->grh) + packet->length);
+	softhca_target_leave(&target);
+	return err == -EAGAIN;
+}
+
+/*
+ * A MAD that finds no receive waits for one, and keeps its sender's credit. ib_mad
+ * replaces each receive without waiting for anyone, so only its turn on a CPU is
+ * missing, and a lost MAD would cost the CM seconds.
+ */
+void softhca_take_mads(struct softhca_qp *qp, struct softhca_run *run)
+{
+	struct softhca_packet *packet, *next;
+
+	/* Pairs with softhca_post_recv(): it sees the backlog, or we see its receive. */
+	smp_mb();
+	list_for_each_entry_safe(packet, next, &qp->resp.backlog, node) {
+		if (softhca_qp_receives(qp)) {
+			if (lacks_receive(qp, packet))
+				return;
+			softhca_take_datagram(qp, packet);
+		}
+		list_del(&packet->node);
+		softhca_consume(qp, packet, run);
+	}
+}

@@ -13,6 +13,7 @@
 #include <linux/sched/clock.h>
 #include <linux/sched/mm.h>
 
+#include "transport/realtime.h"
 #include "transport/trace.h"
 #include "transport/transport.h"
 
@@ -28,15 +29,33 @@ static struct workqueue_struct *engine_wq;
 
 int softhca_engine_init(void)
 {
+	int err = softhca_realtime_init();
+
+	if (err)
+		return err;
+
 	/* Any user can keep the workers busy, so they weigh no more than a process per CPU. */
 	engine_wq = alloc_workqueue("softhca", WQ_UNBOUND | WQ_MEM_RECLAIM,
 				    min_t(int, num_online_cpus(), WQ_DFL_ACTIVE));
-	return engine_wq ? 0 : -ENOMEM;
+	if (!engine_wq) {
+		softhca_realtime_exit();
+		return -ENOMEM;
+	}
+	return 0;
 }
 
 void softhca_engine_exit(void)
 {
 	destroy_workqueue(engine_wq);
+	softhca_realtime_exit();
+}
+
+static void leave_to_worker(struct softhca_scheduling *sched, const struct softhca_run *run)
+{
+	if (unlikely(READ_ONCE(sched->realtime) || (run && run->realtime)))
+		softhca_realtime_queue(&sched->realtime_work);
+	else
+		queue_work(engine_wq, &sched->work);
 }
 
 static __always_inline bool try_kick(struct softhca_qp *qp, unsigned int events,
@@ -55,7 +74,7 @@ static __always_inline bool try_kick(struct softhca_qp *qp, unsigned int events,
 	if (run && (uid_eq(run->user, qp->uid) || !uid_valid(run->user)))
 		list_add_tail(&sched->node, &run->qps);
 	else
-		queue_work(engine_wq, &sched->work);
+		leave_to_worker(sched, run);
 	return true;
 }
 
@@ -163,7 +182,9 @@ static void step(struct softhca_qp *qp, struct softhca_run *run)
 	}
 	if (events & SOFTHCA_EVENT_PACKET)
 		responses = take_packets(qp, run);
-	if (qp->resp.read || !list_empty(&qp->resp.backlog))
+	if (unlikely(softhca_qp_takes_mads(qp)))
+		softhca_take_mads(qp, run);
+	else if (qp->resp.read || !list_empty(&qp->resp.backlog))
 		softhca_responder_run(qp, run);
 	if (unlikely(events & ~(SOFTHCA_EVENT_WORK | SOFTHCA_EVENT_PACKET)))
 		take_events(qp, events, quiet);
@@ -190,11 +211,12 @@ static void end_step(struct softhca_scheduling *sched, struct softhca_run *run)
 		wake_up_var(sched);
 }
 
-static void start_run(struct softhca_run *run)
+static void start_run(struct softhca_run *run, bool realtime)
 {
 	INIT_LIST_HEAD(&run->qps);
 	run->budget = RUN_BUDGET;
 	run->user = INVALID_UID;
+	run->realtime = realtime;
 }
 
 static void finish_run(struct softhca_run *run)
@@ -206,7 +228,7 @@ static void finish_run(struct softhca_run *run)
 	while ((qp = list_first_entry_or_null(&run->qps, struct softhca_qp, sched.node))) {
 		list_del(&qp->sched.node);
 		if (run->budget <= 0) {
-			queue_work(engine_wq, &qp->sched.work);
+			leave_to_worker(&qp->sched, run);
 			continue;
 		}
 		run->budget -= STEP_COST;
@@ -218,14 +240,23 @@ static void finish_run(struct softhca_run *run)
 	memalloc_noio_restore(noio);
 }
 
-static void run_in_worker(struct work_struct *work)
+static void run_from(struct softhca_scheduling *sched, bool realtime)
 {
-	struct softhca_qp *qp = container_of(work, struct softhca_qp, sched.work);
 	struct softhca_run run;
 
-	start_run(&run);
-	list_add(&qp->sched.node, &run.qps);
+	start_run(&run, realtime);
+	list_add(&sched->node, &run.qps);
 	finish_run(&run);
+}
+
+static void run_in_worker(struct work_struct *work)
+{
+	run_from(container_of(work, struct softhca_scheduling, work), false);
+}
+
+static void run_in_realtime_worker(struct kthread_work *work)
+{
+	run_from(container_of(work, struct softhca_scheduling, realtime_work), true);
 }
 
 /*
@@ -248,12 +279,14 @@ bool softhca_engine_doorbell(struct softhca_owner *owner, u32 qp_num)
 	struct softhca_qp *qp;
 	bool found;
 
-	start_run(&run);
+	start_run(&run, softhca_realtime_caller());
 	rcu_read_lock();
 	qp = softhca_qp_find(owner->hca, qp_num);
 	found = qp && qp->owner == owner;
 	if (found) {
 		run.user = qp->uid;
+		if (unlikely(run.realtime))
+			WRITE_ONCE(qp->sched.realtime, true);
 		softhca_count(qp->hca, SOFTHCA_COUNT_DOORBELLS);
 		if (unlikely(atomic_read(&qp->sched.state) == SOFTHCA_SCHEDULED))
 			await_step(qp);
@@ -292,6 +325,8 @@ void softhca_engine_attach(struct softhca_qp *qp)
 {
 	init_llist_head(&qp->sched.inbox);
 	INIT_WORK(&qp->sched.work, run_in_worker);
+	kthread_init_work(&qp->sched.realtime_work, run_in_realtime_worker);
+	qp->sched.realtime = qp->owner && softhca_realtime_caller();
 	INIT_LIST_HEAD(&qp->resp.backlog);
 	softhca_gate_init(&qp->lending);
 	timer_setup(&qp->req.ack_timer, ack_timer_fired, 0);

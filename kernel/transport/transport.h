@@ -43,6 +43,7 @@ struct softhca_run {
 	struct list_head qps;
 	long budget;			/* in bytes copied, or their worth in time */
 	kuid_t user;			/* whose QPs may join; invalid: anyone's */
+	bool realtime;			/* a real-time task waits for it */
 };
 
 /* Have @qp run, as part of @run if it may join that, or else in a worker. */
@@ -161,6 +162,8 @@ void softhca_responder_part(struct softhca_qp *qp);
 /* Drop every packet that the responder holds. */
 void softhca_responder_clear(struct softhca_qp *qp, struct softhca_run *run);
 void softhca_take_datagram(struct softhca_qp *qp, struct softhca_packet *packet);
+/* In place of softhca_responder_run(), for QP0 and QP1. */
+void softhca_take_mads(struct softhca_qp *qp, struct softhca_run *run);
 
 /* serve.c: what each request does to memory. */
 

@@ -269,9 +269,10 @@ static int softhca_post_recv(struct ib_qp *ibqp, const struct ib_recv_wr *wr,
 		*bad_wr = wr;
 	spin_unlock_irqrestore(&qp->rq->post_lock, flags);
 
-	/* [FLUSH]: we see the error state, or the flush sees our receives. */
+	/* [FLUSH]: we see the error state, or the flush sees our receives. So too for MADs. */
 	smp_mb();
-	if (READ_ONCE(qp->state) == IB_QPS_ERR)
+	if (READ_ONCE(qp->state) == IB_QPS_ERR ||
+	    (softhca_qp_takes_mads(qp) && !list_empty(&qp->resp.backlog)))
 		ring_doorbell(qp);
 	return err;
 }
