@@ -133,6 +133,9 @@ def run(options: Options, work: Path) -> int:
 
 
 def main() -> int:
+    # Otherwise the next file to be opened would be taken for the input.
+    if not sys.stdin:
+        os.open(os.devnull, os.O_RDONLY)
     for ending in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         if signal.getsignal(ending) != signal.SIG_IGN:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))

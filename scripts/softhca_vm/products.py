@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -73,8 +74,9 @@ def from_checkout(options: Options, kernel: Kernel, goals: list[str]) -> Iterato
     goals = goals + [str(build / name) if "/" in name else name for name in options.targets]
     if "module" in goals:
         require_headers(kernel)
-    program = options.command[0] if len(options.command[0].split()) == 1 else ""
-    if goals and not checkout.make([f"KDIR={kernel.build}", *goals], [program]):
+    # Any other character might mean something to make.
+    program = re.findall(r"^[\w./-]+\Z", options.command[0])
+    if goals and not checkout.make([f"KDIR={kernel.build}", *goals], program):
         raise Failure("the build failed")
     with host.locked(build / ".lock", f"building in {build}") if goals else nullcontext():
         yield Products(
