@@ -238,9 +238,10 @@ void softhca_switch_port_receive(struct softhca_packet *packet)
 		softhca_mad_count(SOFTHCA_MAD_DROP_MALFORMED);
 	} else if (packet->dest_qp == 1 && packet->qkey != IB_QP1_QKEY) {
 		softhca_port_bad_qkey(port, packet);
-	} else if (enqueue(packet)) {
-		return;
 	} else {
+		if (enqueue(packet))
+			return;
+
 		softhca_mad_count(SOFTHCA_MAD_DROP_OVERLOAD);
 		softhca_link_count(port->link, SOFTHCA_SIDE_NODE, SOFTHCA_LINK_VL15_DROPPED,
 				   packet->dest_qp == 0);

@@ -102,9 +102,8 @@ TEST_CASE("a multicast flood reaches every receive that is posted") {
     for (DatagramEnd& end : receivers) {
         std::uint32_t received = 0;
         eventually([&] {
-            std::ignore = end.cq.poll(total, [&](const softhca::Completion& done) {
-                received += done.ok() ? 1U : 0U;
-            });
+            std::ignore = end.cq.poll(
+                total, [&](const softhca::Completion& done) { received += done.ok() ? 1U : 0U; });
             return received == total;
         });
         CHECK(received == total);
@@ -125,9 +124,9 @@ TEST_CASE("the SA answers every query of a flood") {
 
     const softhca::AddressHandle sa(client.pd, {.dlid = client.device.query_port().sm_lid});
     const softhca::Sge data = client.region.slice(0, 256);
-    const std::vector<softhca::SendRequest> requests(queries, {.opcode = softhca::Opcode::send,
-                                                               .sges = {&data, 1},
-                                                               .destination = {&sa, 1, UMAD_QKEY}});
+    const std::vector<softhca::SendRequest> requests(
+        queries,
+        {.opcode = softhca::Opcode::send, .sges = {&data, 1}, .destination = {&sa, 1, UMAD_QKEY}});
     client.qp.post(requests).check();
 
     std::uint32_t answers = 0;
