@@ -6,7 +6,7 @@
 # shellcheck source=tests/host/lib.sh
 . "$(dirname "$0")/../lib.sh"
 
-plan 32
+plan 31
 
 arguments=('two words' '' "it's" '"$HOME" `id` \n *' $'line\nbreak\n' --timeout $'\xff')
 mkdir "$scratch/a directory" && cd "$scratch/a directory" || exit
