@@ -100,7 +100,8 @@ def build_program(program: Program, checkout: Checkout) -> bool:
 def build_product(kernel: str, checkout: Checkout) -> bool:
     """Builds what any test may use: in a guest of that kernel, or with none given, on the host."""
     try:
-        goals = ["provider", "command"]
+        # The command is slow to build, and its tests need programs that a foreign guest lacks.
+        goals = ["provider", "command"] if checkout.arch == host.ARCH else ["provider"]
         if kernel:
             goals += [f"KDIR={kernels.find(kernel, checkout.arch).build}", "module"]
         return checkout.make(goals, prefix=IN_SPARE_TIME)
