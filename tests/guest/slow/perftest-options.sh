@@ -20,12 +20,6 @@ check_perftest direct UD ib_send_lat -c UD
 check_perftest direct UC ib_send_lat -c UC
 check_perftest direct UC ib_write_bw -c UC
 
-# perftest names its XRC domains by files in /tmp, which is read-only in a guest.
-if [[ ! -w /tmp ]]; then
-    mkdir "$scratch"/{upper,work}
-    mount -t overlay -o "lowerdir=/tmp,upperdir=$scratch/upper,workdir=$scratch/work" tmp /tmp &&
-        at_exit umount --lazy /tmp
-fi
 for program in ib_{send,write,read,atomic}_bw; do
     check_perftest direct XRC "$program" -c XRC
 done
