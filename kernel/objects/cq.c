@@ -28,6 +28,23 @@ static void call_kernel_consumer(struct work_struct *work)
 	local_bh_enable();
 }
 
+static void raise_overrun_event(struct softhca_cq *cq)
+{
+	struct ib_event event = {
+		.device = cq->ibcq.device,
+		.element.cq = &cq->ibcq,
+		.event = IB_EVENT_CQ_ERR,
+	};
+
+	if (cq->ibcq.event_handler)
+		cq->ibcq.event_handler(&event, cq->ibcq.cq_context);
+}
+
+static void tell_kernel_consumer_of_overrun(struct work_struct *work)
+{
+	raise_overrun_event(container_of(work, struct softhca_cq, overrun_work));
+}
+
 static void raise_completion_event(struct softhca_cq *cq)
 {
 	if (!cq->ibcq.comp_handler)
@@ -58,6 +75,7 @@ void softhca_cq_init(struct softhca_cq *cq, struct softhca_ring *ring, u32 vecto
 {
 	spin_lock_init(&cq->lock);
 	INIT_WORK(&cq->event_work, call_kernel_consumer);
+	INIT_WORK(&cq->overrun_work, tell_kernel_consumer_of_overrun);
 	cq->event_cpu = cpumask_local_spread(vector, NUMA_NO_NODE);
 	cq->ring = ring;
 	cq->cursor = softhca_ring_start(ring);
@@ -70,6 +88,7 @@ void softhca_cq_cleanup(struct softhca_cq *cq)
 	struct softhca_cq_header *header = cq->ring->header;
 
 	cancel_work_sync(&cq->event_work);
+	cancel_work_sync(&cq->overrun_work);
 	/* After a removal, the ring is still mapped and polled. */
 	WRITE_ONCE(header->error, ENODEV);
 	softhca_ring_destroy(cq->ring);
@@ -189,11 +208,6 @@ void softhca_cq_wake(struct softhca_cq *cq)
 
 void softhca_cq_overrun(struct softhca_cq *cq)
 {
-	struct ib_event event = {
-		.device = cq->ibcq.device,
-		.element.cq = &cq->ibcq,
-		.event = IB_EVENT_CQ_ERR,
-	};
 	struct softhca_cq_header *header;
 	unsigned long flags;
 	bool first;
@@ -208,8 +222,11 @@ void softhca_cq_overrun(struct softhca_cq *cq)
 		return;
 
 	softhca_count(to_hca(cq->ibcq.device), SOFTHCA_COUNT_CQ_OVERRUNS);
-	if (cq->ibcq.event_handler)
-		cq->ibcq.event_handler(&event, cq->ibcq.cq_context);
+	/* A flush can overrun, and a kernel consumer's handler may not run within its own call. */
+	if (cq->owner)
+		raise_overrun_event(cq);
+	else
+		queue_work(event_wq, &cq->overrun_work);
 	/* Whoever sleeps on the channel must get to see the error. */
 	softhca_cq_wake(cq);
 }

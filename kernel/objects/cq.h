@@ -24,6 +24,7 @@ struct softhca_cq {
 
 	struct work_struct event_work;	/* for a kernel consumer */
 	unsigned int event_cpu;
+	struct work_struct overrun_work;	/* likewise */
 	/*
 	 * uverbs reads wc->qp after poll_cq, when the QP may be gone. So the
 	 * completions that it polls point here instead.

@@ -103,6 +103,12 @@ check "traffic flows" pingpong softhca0 softhca1
 check "the switch counts it" test "$(counter PortXmitData -x "$switch" 2)" -ge $((20 * 4096 / 4))
 check "sysfs counts it" test "$(port_file softhca1 counters/port_rcv_data)" -ge $((20 * 4096 / 4))
 
+softhca fault add softhca1 --corrupt --mad-class pma >/dev/null
+perfquery -C softhca0 -t 100 "$lid1" 1 &>/dev/null
+softhca fault clear >/dev/null
+check "perfquery -E explains a corrupt packet" prints '^PortLocalPhysicalErrors:\.*[1-9]' -- \
+    perfquery "${from[@]}" -E "$lid1" 1
+
 for name in cancel chain match modify repost; do
     check "the MAD layer passes its test of $name" eval "echo $name >$mad/selftest"
 done
