@@ -4,7 +4,14 @@
 RDMA_LIBRARIES := -lfmt -libverbs -lrdmacm -libumad
 CATCH_MAIN := tests/support/catch_main.cpp
 
-flags.test := -O1 -Itests -Iuser
+# The suites are written for Catch2 2, which is fetched if the system has version 3 in its place.
+ifeq ($(notdir $(wildcard $(addprefix /usr/include/catch2/,catch.hpp catch_all.hpp))),catch_all.hpp)
+CATCH_HEADER := $(BUILD)/obj/include/catch2/catch.hpp
+$(CATCH_HEADER):
+	@scripts/fetch-catch2 $@
+endif
+
+flags.test := -O1 -Itests -Iuser$(if $(CATCH_HEADER), -isystem $(BUILD)/obj/include)
 flags.test32 := $(flags.test) -m32 -DFMT_HEADER_ONLY
 flags.plain := $(flags.test) -O0
 flags.plain32 := $(flags.test32) -O0
@@ -18,6 +25,7 @@ flags.bench := $(CXXFLAGS) -Itests
 # optimising.
 define catch_flavour
 $(call flavour,$(1),$(BUILD)/obj/$(1)/precompiled.hpp)
+$(BUILD)/obj/$(1)/settings: | $(CATCH_HEADER)
 
 $(BUILD)/obj/$(1)/precompiled.hpp.gch: tests/support/precompiled.hpp $(BUILD)/obj/$(1)/settings
 	@cp $$< $$(basename $$@)
@@ -69,6 +77,11 @@ UCX_SOURCES := $(wildcard tests/guest/programs/ucx_*.cpp)
 $(call one_each,$(filter-out $(UCX_SOURCES),$(HELPER_SOURCES)),helper,$(RDMA_LIBRARIES))
 $(call one_each,$(UCX_SOURCES),helper,-lfmt -lucp -lucs)
 
+# The MPI example again, for MPICH.
+MPICH_EXAMPLE := $(BUILD)/tests/guest/programs/mpich_exchange
+$(MPICH_EXAMPLE): user/examples/mpi/mpi_exchange.cpp
+	$(call run,MPICXX,mpicxx.mpich -std=c++20 $< -lfmt -o $@)
+
 BENCH_SOURCES := $(wildcard tests/bench/*.cpp)
 $(call one_each,$(BENCH_SOURCES),bench,$(RDMA_LIBRARIES))
 
@@ -78,5 +91,5 @@ bench-programs: $(call outputs,$(BENCH_SOURCES))
 
 # What the words in $(WORDS) name: a suite by its path, any other program by its file name.
 named: $(foreach path,$(SUITES),$(if $(filter %$(path:$(BUILD)%=%),$(WORDS:%=/%)),$(path))) \
-	$(filter $(addprefix %/,$(notdir $(WORDS))), \
+	$(filter $(addprefix %/,$(notdir $(WORDS))), $(MPICH_EXAMPLE) \
 		$(call outputs,$(HELPER_SOURCES) $(BENCH_SOURCES) $(EXAMPLE_SOURCES) $(MPI_SOURCES)))
