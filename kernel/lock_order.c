@@ -5,9 +5,9 @@
  * report an inversion without waiting for such a path to run.
  */
 
-#include "direct/lane.h"
 #include "fabric/subnet.h"
 #include "hcas.h"
+#include "objects/qp.h"
 
 void softhca_assert_lock_order(struct softhca_hca *hca)
 {
@@ -24,9 +24,7 @@ void softhca_assert_lock_order(struct softhca_hca *hca)
 	mutex_lock(&pd->lock);
 	mutex_lock(&qp->lock);
 	mutex_lock(&hca->late.lock);
-	mutex_lock(&hca->key_lock);
-	might_lock(&softhca_direct_lock);
-	mutex_unlock(&hca->key_lock);
+	might_lock(&hca->key_lock);
 	mutex_unlock(&hca->late.lock);
 	mutex_unlock(&qp->lock);
 	mutex_unlock(&pd->lock);

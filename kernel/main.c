@@ -100,7 +100,7 @@ static int __init softhca_init(void)
 	softhca_direct_init(softhca_engine_abort);
 	err = softhca_cq_events_init();
 	if (err)
-		return err;
+		goto err_direct;
 	err = softhca_engine_init();
 	if (err)
 		goto err_events;
@@ -134,6 +134,8 @@ err_engine:
 	softhca_engine_exit();
 err_events:
 	softhca_cq_events_exit();
+err_direct:
+	softhca_direct_exit();
 	return err;
 }
 
@@ -148,6 +150,7 @@ static void __exit softhca_exit(void)
 	softhca_fabric_exit();
 	softhca_engine_exit();
 	softhca_cq_events_exit();
+	softhca_direct_exit();
 }
 
 module_init(softhca_init);

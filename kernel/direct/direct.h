@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Granting and revoking lanes and windows: docs/lanes.md. Everything here may
- * sleep, but never waits for a user process.
+ * Granting and revoking lanes and mappings: docs/lanes.md. Unless it says otherwise,
+ * a function may sleep. None waits for a user process, and none takes a sleeping lock
+ * that contexts with no connection to each other share.
  */
 #ifndef SOFTHCA_DIRECT_DIRECT_H
 #define SOFTHCA_DIRECT_DIRECT_H
@@ -10,6 +11,7 @@
 
 /* @abort fails a QP later, in a worker: one of its CQs has overrun. */
 void softhca_direct_init(void (*abort)(struct softhca_qp *qp, enum softhca_cause cause));
+void softhca_direct_exit(void);
 
 /* Record who creates a QP, and forget it. */
 void softhca_direct_enrol(struct softhca_qp *qp);
@@ -20,39 +22,46 @@ void softhca_direct_open(struct softhca_qp *qp);
 /* Revokes the lanes from it and to it. */
 void softhca_direct_close(struct softhca_qp *qp);
 
-/* The queue file's requests. The caller is inside the QP's gate. */
+/* The queue file's requests. @mount is that file's. */
+struct file *softhca_direct_new_set(struct softhca_owner *owner, struct softhca_new_set *request,
+				    struct vfsmount *mount);
+int softhca_direct_resume_set(struct softhca_owner *owner, unsigned long number);
+/* For these the caller is inside the QP's gate. */
 int softhca_direct_grant(struct softhca_qp *qp, struct softhca_grant *grant);
 struct file *softhca_direct_attach(struct softhca_qp *qp, struct softhca_attach *attach,
 				   struct vfsmount *mount);
 void softhca_direct_release(struct softhca_qp *qp);
-void softhca_direct_wake_peer(struct softhca_qp *qp);
 void softhca_direct_settle(struct softhca_qp *qp);
-
-bool __softhca_direct_take_claim(struct softhca_qp *qp, u32 *position);
+/* Does not sleep. */
+void softhca_direct_wake_peer(struct softhca_qp *qp);
 
 /* Take over the receive, if any, that a lane claimed for @qp and left unfinished. */
 static inline bool softhca_direct_take_claim(struct softhca_qp *qp, u32 *position)
 {
-	/* Pairs with revoke(): without a lane, any orphan is recorded. */
-	if (likely(!smp_load_acquire(&qp->direct.in) && !READ_ONCE(qp->direct.orphan)))
+	u64 claim;
+
+	if (likely(!READ_ONCE(qp->direct.orphan)))
 		return false;
-	return __softhca_direct_take_claim(qp, position);
+	claim = xchg(&qp->direct.orphan, 0);
+	*position = claim >> 32;
+	return softhca_rq_is(qp->rq, *position, qp->number, SOFTHCA_PHASE_CLAIMED);
 }
 
-/* Revoke the windows onto closed regions, which are linked by their node. */
+/* Revoke the mappings of closed regions, which are linked by their node. */
 void softhca_direct_revoke_regions(struct list_head *regions);
 /* softhca_cq_swap_ring(), with no lane onto the CQ. */
 int softhca_direct_swap_cq_ring(struct softhca_cq *cq, struct softhca_ring **ring);
 /* Revoke every lane that would no longer be granted. */
 void softhca_direct_recheck(void);
-/* Add the lanes' traffic to the counters of their HCAs and ports. */
+/* Add the lanes' traffic to the counters of their HCAs and ports. Waits for no revocation. */
 void softhca_direct_collect(void);
 
 struct softhca_lane_status {
-	enum softhca_refusal refusal;	/* NONE while the QP has a lane */
+	enum softhca_refusal refusal;	/* NONE if the QP's requests take a lane */
 	struct softhca_lane_counters counters;
 };
 
+/* Does not sleep. */
 void softhca_direct_status(struct softhca_qp *qp, struct softhca_lane_status *status);
 
 #endif /* SOFTHCA_DIRECT_DIRECT_H */

@@ -5,67 +5,101 @@
  * and finished here or by the engine.
  */
 
-#include "direct/lane.h"
+#include <linux/sched/mm.h>
 
-DEFINE_MUTEX(softhca_direct_lock);
-static LIST_HEAD(lanes);
+#include "direct/lane.h"
+#include "direct/pause.h"
+#include "direct/policy.h"
+#include "direct/scope.h"
+#include "direct/set.h"
+#include "direct/traffic.h"
+
+/*
+ * Every lane, from before its conditions are checked. Whoever changes a condition
+ * walks this afterwards, and so either the grant or the walk sees the other [WALK].
+ */
+static DEFINE_XARRAY_ALLOC(lanes);
 static void (*abort_qp)(struct softhca_qp *qp, enum softhca_cause cause);
 
 void softhca_direct_init(void (*abort)(struct softhca_qp *qp, enum softhca_cause cause))
 {
 	abort_qp = abort;
+	softhca_pause_init();
 }
 
-static void read_counters(struct softhca_qp *qp, struct softhca_lane_counters *now)
+void softhca_direct_exit(void)
 {
-	const struct softhca_lane_counters *shared = &softhca_sq_header(qp)->counters;
-
-	now->requests = READ_ONCE(shared->requests);
-	now->bytes_sent = READ_ONCE(shared->bytes_sent);
-	now->bytes_fetched = READ_ONCE(shared->bytes_fetched);
-	now->more_packets_sent = READ_ONCE(shared->more_packets_sent);
-	now->more_packets_fetched = READ_ONCE(shared->more_packets_fetched);
+	softhca_pause_exit();
+	softhca_xa_retire(&lanes);
 }
 
-static void collect(struct softhca_lane *lane)
+static void release_lane(struct kref *kref)
 {
-	struct softhca_lane_counters now, *then = &lane->from->direct.collected;
-	struct softhca_hca *from = lane->from->hca, *to = lane->to->hca;
-	u64 requests, sent, fetched;
+	struct softhca_lane *lane = container_of(kref, struct softhca_lane, kref);
 
-	read_counters(lane->from, &now);
-	requests = now.requests - then->requests;
-	sent = now.bytes_sent - then->bytes_sent;
-	fetched = now.bytes_fetched - then->bytes_fetched;
-
-	softhca_count_add(from, SOFTHCA_COUNT_DIRECT_REQUESTS, requests);
-	softhca_count_add(from, SOFTHCA_COUNT_DIRECT_BYTES, sent + fetched);
-	softhca_port_count_bypass(from->port, to->port,
-				  requests + now.more_packets_sent - then->more_packets_sent, sent);
-	softhca_port_count_bypass(to->port, from->port,
-				  requests + now.more_packets_fetched - then->more_packets_fetched,
-				  fetched);
-	*then = now;
+	kfree_rcu(lane, rcu);
 }
 
-void softhca_direct_collect(void)
+static void put_lane(struct softhca_lane *lane)
+{
+	kref_put(&lane->kref, release_lane);
+}
+
+/* @end is @qp's in or out. */
+static struct softhca_lane *get_lane(struct softhca_qp *qp, struct softhca_lane **end)
 {
 	struct softhca_lane *lane;
 
-	mutex_lock(&softhca_direct_lock);
-	list_for_each_entry(lane, &lanes, node)
-		collect(lane);
-	mutex_unlock(&softhca_direct_lock);
+	spin_lock(&qp->direct.lock);
+	lane = *end;
+	if (lane)
+		kref_get(&lane->kref);
+	spin_unlock(&qp->direct.lock);
+	return lane;
 }
 
-void softhca_direct_status(struct softhca_qp *qp, struct softhca_lane_status *status)
+/* Drop @lane, if any, and get the first from *@number on. */
+static struct softhca_lane *next_lane(struct softhca_lane *lane, unsigned long *number)
 {
-	*status = (struct softhca_lane_status){};
-	mutex_lock(&softhca_direct_lock);
-	status->refusal = qp->direct.refusal;
-	if (qp->direct.cred)
-		read_counters(qp, &status->counters);
-	mutex_unlock(&softhca_direct_lock);
+	if (lane)
+		put_lane(lane);
+	cond_resched();
+
+	rcu_read_lock();
+	do {
+		lane = xa_find(&lanes, number, ULONG_MAX, XA_PRESENT);
+		++*number;
+	} while (lane && !kref_get_unless_zero(&lane->kref));
+	rcu_read_unlock();
+	return lane;
+}
+
+/* The body may sleep, but not break out. */
+#define for_each_lane(number, lane) \
+	for ((number) = 0, (lane) = NULL; ((lane) = next_lane(lane, &(number)));)
+
+void softhca_lane_unlock(struct softhca_lane *lane)
+{
+	mutex_unlock(&lane->lock);
+	put_lane(lane);
+}
+
+static struct softhca_lane *lock_lane(struct softhca_qp *qp, struct softhca_lane **end)
+{
+	struct softhca_lane *lane = get_lane(qp, end);
+
+	if (!lane)
+		return NULL;
+	mutex_lock(&lane->lock);
+	if (lane->live)
+		return lane;
+	softhca_lane_unlock(lane);
+	return NULL;
+}
+
+struct softhca_lane *softhca_lane_lock_out(struct softhca_qp *qp)
+{
+	return lock_lane(qp, &qp->direct.out);
 }
 
 static u64 read_claim(struct softhca_lane *lane)
@@ -78,25 +112,65 @@ static bool claim_is(struct softhca_qp *to, u64 claim, enum softhca_phase phase)
 	return claim && softhca_rq_is(to->rq, claim >> 32, to->number, phase);
 }
 
-/* Publish a receive that the sender has committed. False: the CQ has overrun. */
+/* Publish a receive that the sender has committed, unless it did. False: the CQ has overrun. */
 static bool publish_claim(struct softhca_qp *to, u64 claim)
 {
-	if (!claim_is(to, claim, SOFTHCA_PHASE_DONE) ||
-	    !softhca_cq_republish(to->recv_cq, softhca_rq_token(to->rq, claim >> 32)))
+	u64 token = softhca_rq_token(to->rq, claim >> 32);
+
+	if (!claim_is(to, claim, SOFTHCA_PHASE_DONE))
+		return true;
+	/* Whether it was solicited is lost, and a spare event is harmless. */
+	if (softhca_cq_ring_holds(softhca_ring_view(to->recv_cq->ring), token)) {
+		softhca_cq_wake(to->recv_cq);
+		return true;
+	}
+	/* If the poller took the token during the search, the entry is no longer DONE. */
+	if (!claim_is(to, claim, SOFTHCA_PHASE_DONE) || !softhca_cq_publish(to->recv_cq, token, true))
 		return true;
 	abort_qp(to, SOFTHCA_CAUSE_CQ_OVERRUN);
 	return false;
 }
 
+static void set_live(struct softhca_lane *lane, bool live)
+{
+	spin_lock(&lane->use_lock);
+	if (!live)
+		softhca_traffic_collect(lane->from, lane->to);
+	lane->live = live;
+	spin_unlock(&lane->use_lock);
+}
+
+/* From the moment that @end is NULL, only RCU keeps @qp. */
+static void set_end(struct softhca_qp *qp, struct softhca_lane **end, struct softhca_lane *lane)
+{
+	rcu_read_lock();
+	spin_lock(&qp->direct.lock);
+	*end = lane;
+	spin_unlock(&qp->direct.lock);
+	rcu_read_unlock();
+}
+
+/* The caller has a reference of its own. */
+static void unlist(struct softhca_lane *lane)
+{
+	xa_erase(&lanes, lane->number);
+	put_lane(lane);
+}
+
 static void revoke(struct softhca_lane *lane, enum softhca_refusal reason)
 {
 	struct softhca_qp *from = lane->from, *to = lane->to;
+	unsigned int kind;
 	u64 claim;
 
-	lockdep_assert_held(&softhca_direct_lock);
+	lockdep_assert_held(&lane->lock);
 
-	softhca_raise_alarm(from->sq.ring, SOFTHCA_ALARM_LANE);
-	softhca_lane_revoke_windows(lane);
+	softhca_raise_alarm(&softhca_sq_header(from)->alarm, SOFTHCA_ALARM_LANE);
+	softhca_pause_point();
+	softhca_sets_stop_holder(from->owner, from->number);
+	softhca_pause_point();
+	for (kind = 0; kind < SOFTHCA_WINDOW_KINDS && lane->scopes[kind]; kind++)
+		softhca_scope_put(from->owner, lane->scopes[kind]);
 
 	/* The sender stored this before it touched the slot, and can touch it no more. */
 	claim = read_claim(lane);
@@ -105,60 +179,48 @@ static void revoke(struct softhca_lane *lane, enum softhca_refusal reason)
 	else
 		publish_claim(to, claim);
 
-	collect(lane);
+	set_live(lane, false);
 	softhca_count(from->hca, SOFTHCA_COUNT_LANES_REVOKED);
-	from->direct.refusal = reason;
-	from->direct.out = NULL;
-	/* Pairs with softhca_direct_take_claim(). */
-	smp_store_release(&to->direct.in, NULL);
-	list_del(&lane->node);
-	kfree(lane);
+	WRITE_ONCE(from->direct.refusal, reason);
+	/* In this order: a sender that finds no lane may at once ask for another. */
+	set_end(to, &to->direct.in, NULL);
+	set_end(from, &from->direct.out, NULL);
+	unlist(lane);
 }
 
-bool __softhca_direct_take_claim(struct softhca_qp *qp, u32 *position)
+static void revoke_end(struct softhca_qp *qp, struct softhca_lane **end,
+		       enum softhca_refusal reason)
 {
-	u64 claim;
+	struct softhca_lane *lane = lock_lane(qp, end);
 
+	if (lane) {
+		revoke(lane, reason);
+		softhca_lane_unlock(lane);
+	}
+}
+
+static void set_open(struct softhca_qp *qp, bool open)
+{
 	lockdep_assert_held(&qp->lock);
 
-	mutex_lock(&softhca_direct_lock);
-	claim = qp->direct.orphan;
-	WRITE_ONCE(qp->direct.orphan, 0);
-	/* A sender whose request has come to the engine is not using its lane. */
-	if (qp->direct.in) {
-		claim = xchg(&softhca_sq_header(qp->direct.in->from)->claim, 0);
-		publish_claim(qp, claim);
-	}
-	mutex_unlock(&softhca_direct_lock);
-
-	*position = claim >> 32;
-	return claim_is(qp, claim, SOFTHCA_PHASE_CLAIMED);
+	spin_lock(&qp->direct.lock);
+	qp->direct.open = open;
+	spin_unlock(&qp->direct.lock);
 }
 
 void softhca_direct_open(struct softhca_qp *qp)
 {
-	lockdep_assert_held(&qp->lock);
-
-	if (qp->type != IB_QPT_RC || !qp->owner)
-		return;
-	mutex_lock(&softhca_direct_lock);
-	qp->direct.open = true;
-	mutex_unlock(&softhca_direct_lock);
+	if (qp->type == IB_QPT_RC && qp->owner)
+		set_open(qp, true);
 }
 
 void softhca_direct_close(struct softhca_qp *qp)
 {
-	lockdep_assert_held(&qp->lock);
-
 	if (!qp->direct.open)
 		return;
-	mutex_lock(&softhca_direct_lock);
-	qp->direct.open = false;
-	if (qp->direct.out)
-		revoke(qp->direct.out, SOFTHCA_REFUSAL_NOT_READY);
-	if (qp->direct.in)
-		revoke(qp->direct.in, SOFTHCA_REFUSAL_NO_PEER);
-	mutex_unlock(&softhca_direct_lock);
+	set_open(qp, false);
+	revoke_end(qp, &qp->direct.out, SOFTHCA_REFUSAL_NOT_READY);
+	revoke_end(qp, &qp->direct.in, SOFTHCA_REFUSAL_NO_PEER);
 }
 
 static u32 lane_flags(const struct softhca_qp *from, const struct softhca_qp *to)
@@ -183,6 +245,7 @@ static u32 lane_flags(const struct softhca_qp *from, const struct softhca_qp *to
 static void describe(const struct softhca_lane *lane, struct softhca_grant *grant)
 {
 	const struct softhca_qp *from = lane->from, *to = lane->to;
+	unsigned int kind;
 
 	grant->flags = lane_flags(from, to);
 	grant->mtu = from->mtu;
@@ -197,132 +260,207 @@ static void describe(const struct softhca_lane *lane, struct softhca_grant *gran
 	grant->slid = to->av.dlid;
 	grant->sl = from->av.sl;
 	grant->dlid_path_bits = softhca_port_path_bits(to->hca->port, from->av.dlid);
+	for (kind = 0; kind < SOFTHCA_WINDOW_KINDS; kind++)
+		grant->scopes[kind] = lane->scopes[kind]->number;
 }
 
-static void install(struct softhca_lane *lane)
+static int get_scopes(struct softhca_lane *lane)
 {
-	struct softhca_sq_header *header = softhca_sq_header(lane->from);
+	const struct softhca_qp *from = lane->from, *to = lane->to;
+	const u64 targets[SOFTHCA_WINDOW_KINDS] = {
+		[SOFTHCA_WINDOW_PEER_RQ] = (uintptr_t)to->rq->ring,
+		[SOFTHCA_WINDOW_PEER_CQ] = (uintptr_t)to->recv_cq->ring,
+		[SOFTHCA_WINDOW_LOCAL_KEY] = from->pd,
+		[SOFTHCA_WINDOW_REMOTE_KEY] = to->pd,
+		[SOFTHCA_WINDOW_RECV_KEY] = to->rq->pd,
+	};
+	unsigned int kind;
 
-	memset(header->revoked, 0, sizeof(header->revoked));
-	WRITE_ONCE(header->claim, 0);
-	WRITE_ONCE(header->alarm, 0);
-
-	INIT_LIST_HEAD(&lane->windows);
-	list_add_tail(&lane->node, &lanes);
-	lane->from->direct.out = lane;
-	WRITE_ONCE(lane->to->direct.in, lane);
-	softhca_count(lane->from->hca, SOFTHCA_COUNT_LANES_GRANTED);
+	for (kind = 0; kind < SOFTHCA_WINDOW_KINDS; kind++) {
+		lane->scopes[kind] = softhca_scope_get(from->owner, kind, targets[kind]);
+		if (!lane->scopes[kind])
+			return -ENOMEM;
+	}
+	return 0;
 }
 
-static enum softhca_refusal try_grant(struct softhca_lane *lane)
+/* An open QP's attributes stand still under its direct lock. */
+static enum softhca_refusal join_locked(struct softhca_lane *lane, struct softhca_qp *to)
 {
-	enum softhca_refusal refusal = softhca_check_sender(lane->from);
+	enum softhca_refusal refusal;
 
-	if (refusal)
-		return refusal;
-	lane->to = softhca_find_peer(lane->from);
-	if (!lane->to)
+	if (!to->direct.open)
 		return SOFTHCA_REFUSAL_NO_PEER;
-	refusal = softhca_check_pair(lane->from, lane->to);
+
+	WRITE_ONCE(lane->cq, to->recv_cq);
+	/* [WALK]. Pairs with the fence before each walk. */
+	smp_mb();
+	refusal = softhca_check_pair(lane->from, to);
 	if (refusal)
 		return refusal;
-	/* Its lane from a QP that had our address before, until the recheck gets to it. */
-	if (lane->to->direct.in)
+	/*
+	 * It may have a lane from a QP that had our address before, until the recheck
+	 * gets to that. The acquire pairs with the end of a resize: we see the new ring.
+	 */
+	if (to->direct.in || atomic_read_acquire(&to->recv_cq->resizes))
 		return SOFTHCA_REFUSAL_BUSY;
-	install(lane);
+
+	lane->to = to;
+	to->direct.in = lane;
 	return SOFTHCA_REFUSAL_NONE;
+}
+
+static enum softhca_refusal join_peer(struct softhca_lane *lane)
+{
+	enum softhca_refusal refusal = SOFTHCA_REFUSAL_NO_PEER;
+	struct softhca_qp *to;
+
+	rcu_read_lock();
+	to = softhca_find_peer(lane->from);
+	if (to) {
+		spin_lock(&to->direct.lock);
+		refusal = join_locked(lane, to);
+		spin_unlock(&to->direct.lock);
+	}
+	rcu_read_unlock();
+	return refusal;
+}
+
+static int grant_locked(struct softhca_lane *lane, struct softhca_grant *grant)
+{
+	struct softhca_qp *from = lane->from;
+	int err;
+
+	err = xa_alloc(&lanes, &lane->number, lane, xa_limit_32b, GFP_KERNEL | __GFP_NOWARN);
+	if (err)
+		return err;
+	kref_get(&lane->kref);
+
+	grant->refusal = softhca_check_sender(from) ?: join_peer(lane);
+	WRITE_ONCE(from->direct.refusal, grant->refusal);
+	if (grant->refusal) {
+		unlist(lane);
+		return 0;
+	}
+
+	WRITE_ONCE(softhca_sq_header(from)->claim, 0);
+	WRITE_ONCE(softhca_sq_header(from)->alarm, 0);
+	set_end(from, &from->direct.out, lane);
+	set_live(lane, true);
+	softhca_count(from->hca, SOFTHCA_COUNT_LANES_GRANTED);
+
+	err = get_scopes(lane);
+	if (err)
+		revoke(lane, SOFTHCA_REFUSAL_NOT_ASKED);
+	else
+		describe(lane, grant);
+	return err;
 }
 
 int softhca_direct_grant(struct softhca_qp *qp, struct softhca_grant *grant)
 {
 	struct softhca_lane *lane = kzalloc(sizeof(*lane), SOFTHCA_GFP);
+	unsigned int noio;
+	int err;
 
 	if (!lane)
 		return -ENOMEM;
+	kref_init(&lane->kref);
+	mutex_init(&lane->lock);
+	spin_lock_init(&lane->use_lock);
 	lane->from = qp;
 	*grant = (struct softhca_grant){ .qp_num = qp->number };
 
+	/* The engine, on which writeback may depend, takes both of these locks. */
+	noio = memalloc_noio_save();
 	mutex_lock(&qp->lock);
-	mutex_lock(&softhca_direct_lock);
-	if (qp->direct.out)
-		revoke(qp->direct.out, SOFTHCA_REFUSAL_NOT_ASKED);
-	grant->refusal = try_grant(lane);
-	qp->direct.refusal = grant->refusal;
-	if (grant->refusal)
-		kfree(lane);
-	else
-		describe(lane, grant);
-	mutex_unlock(&softhca_direct_lock);
+	softhca_direct_release(qp);
+	mutex_lock(&lane->lock);
+	err = grant_locked(lane, grant);
+	softhca_lane_unlock(lane);
 	mutex_unlock(&qp->lock);
-	return 0;
+	memalloc_noio_restore(noio);
+	return err;
 }
 
 void softhca_direct_release(struct softhca_qp *qp)
 {
-	mutex_lock(&softhca_direct_lock);
-	if (qp->direct.out)
-		revoke(qp->direct.out, SOFTHCA_REFUSAL_NOT_ASKED);
-	mutex_unlock(&softhca_direct_lock);
-}
-
-void softhca_lane_abandon(const struct softhca_ring *sq)
-{
-	struct softhca_lane *lane, *next;
-
-	mutex_lock(&softhca_direct_lock);
-	list_for_each_entry_safe(lane, next, &lanes, node) {
-		if (lane->from->sq.ring == sq)
-			revoke(lane, SOFTHCA_REFUSAL_NOT_ASKED);
-	}
-	mutex_unlock(&softhca_direct_lock);
+	revoke_end(qp, &qp->direct.out, SOFTHCA_REFUSAL_NOT_ASKED);
 }
 
 /* Without a lane there is nothing to do in the next two: its revocation did it. */
 void softhca_direct_wake_peer(struct softhca_qp *qp)
 {
-	mutex_lock(&softhca_direct_lock);
-	if (qp->direct.out)
-		softhca_cq_wake(qp->direct.out->to->recv_cq);
-	mutex_unlock(&softhca_direct_lock);
+	struct softhca_lane *lane = get_lane(qp, &qp->direct.out);
+
+	if (!lane)
+		return;
+	spin_lock(&lane->use_lock);
+	if (lane->live)
+		softhca_cq_wake(lane->to->recv_cq);
+	spin_unlock(&lane->use_lock);
+	put_lane(lane);
 }
 
 void softhca_direct_settle(struct softhca_qp *qp)
 {
-	struct softhca_lane *lane;
+	struct softhca_lane *lane = softhca_lane_lock_out(qp);
 
-	mutex_lock(&softhca_direct_lock);
-	lane = qp->direct.out;
-	if (lane && !publish_claim(lane->to, read_claim(lane)))
+	if (!lane)
+		return;
+	if (!publish_claim(lane->to, read_claim(lane)))
 		revoke(lane, SOFTHCA_REFUSAL_CQ_ERROR);
-	mutex_unlock(&softhca_direct_lock);
+	softhca_lane_unlock(lane);
 }
 
 int softhca_direct_swap_cq_ring(struct softhca_cq *cq, struct softhca_ring **ring)
 {
-	struct softhca_lane *lane, *next;
+	struct softhca_lane *lane;
+	unsigned long number;
 	int err;
 
-	mutex_lock(&softhca_direct_lock);
-	list_for_each_entry_safe(lane, next, &lanes, node) {
-		if (lane->to->recv_cq == cq)
+	/* A full fence, for [WALK]. */
+	atomic_inc_return(&cq->resizes);
+	for_each_lane(number, lane) {
+		if (READ_ONCE(lane->cq) != cq)
+			continue;
+		mutex_lock(&lane->lock);
+		if (lane->live)
 			revoke(lane, SOFTHCA_REFUSAL_NOT_ASKED);
+		mutex_unlock(&lane->lock);
 	}
 	err = softhca_cq_swap_ring(cq, ring);
-	mutex_unlock(&softhca_direct_lock);
+	atomic_dec_return_release(&cq->resizes);
 	return err;
 }
 
 void softhca_direct_recheck(void)
 {
-	struct softhca_lane *lane, *next;
 	enum softhca_refusal refusal;
+	struct softhca_lane *lane;
+	unsigned long number;
 
-	mutex_lock(&softhca_direct_lock);
-	list_for_each_entry_safe(lane, next, &lanes, node) {
-		refusal = softhca_check_path(lane->from, lane->to);
+	/* [WALK]. Pairs with join_locked(). */
+	smp_mb();
+	for_each_lane(number, lane) {
+		mutex_lock(&lane->lock);
+		refusal = lane->live ? softhca_check_path(lane->from, lane->to) :
+				       SOFTHCA_REFUSAL_NONE;
 		if (refusal)
 			revoke(lane, refusal);
-		cond_resched();
+		mutex_unlock(&lane->lock);
 	}
-	mutex_unlock(&softhca_direct_lock);
+}
+
+void softhca_direct_collect(void)
+{
+	struct softhca_lane *lane;
+	unsigned long number;
+
+	for_each_lane(number, lane) {
+		spin_lock(&lane->use_lock);
+		if (lane->live)
+			softhca_traffic_collect(lane->from, lane->to);
+		spin_unlock(&lane->use_lock);
+	}
 }

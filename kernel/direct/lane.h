@@ -1,51 +1,34 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What the parts of the direct path share. */
+/* A lane: one QP's permission to run its requests in user space. */
 #ifndef SOFTHCA_DIRECT_LANE_H
 #define SOFTHCA_DIRECT_LANE_H
 
 #include "direct/direct.h"
 
-/*
- * Guards every lane, every QP's direct state and all lists of windows. Lanes
- * join QPs of different HCAs, and change far more rarely than they are used.
- */
-extern struct mutex softhca_direct_lock;
+struct softhca_scope;
 
-/* Both QPs are open, and so alive, as long as the lane is. */
+/*
+ * Closing a QP revokes its lanes, and waits for a revocation that is under way. So
+ * while a lane is live both of its QPs exist, and their attributes stand still.
+ */
 struct softhca_lane {
+	struct kref kref;
+	/* Held over the grant, each attachment, and the revocation, which can be long. */
+	struct mutex lock;
+	/* For what must not wait for that: wake-ups and counters. */
+	spinlock_t use_lock;
+	bool live;			/* changes under both locks */
+
 	struct softhca_qp *from;
 	struct softhca_qp *to;
-	struct list_head node;
-	struct list_head windows;
-	unsigned int window_count;
+	const struct softhca_cq *cq;	/* the peer's; only ever compared */
+	struct softhca_scope *scopes[SOFTHCA_WINDOW_KINDS];
+	u32 number;			/* in the table of all lanes */
+	struct rcu_head rcu;
 };
 
-static inline void softhca_raise_alarm(struct softhca_ring *sq, enum softhca_alarm alarm)
-{
-	struct softhca_sq_header *header = sq->header;
-
-	/* A full fence: the sender that takes the alarm sees what it is about. */
-	atomic_fetch_or(alarm, (atomic_t *)&header->alarm);
-}
-
-/* Revoke the lane of the QP whose send ring is @sq, if it has one. */
-void softhca_lane_abandon(const struct softhca_ring *sq);
-
-/* policy.c, under the direct lock. */
-
-/* Why @from's own side can have no lane now. Needs its lock too. */
-enum softhca_refusal softhca_check_sender(struct softhca_qp *from);
-/* The open QP that @from is connected to, or NULL. */
-struct softhca_qp *softhca_find_peer(struct softhca_qp *from);
-/* What must hold when a lane is granted, */
-enum softhca_refusal softhca_check_pair(struct softhca_qp *from, struct softhca_qp *to);
-/* ...each time that the current process is given more of the peer's memory, */
-enum softhca_refusal softhca_check_trust(struct softhca_qp *from, struct softhca_qp *to);
-/* ...and for as long as the lane lasts. */
-enum softhca_refusal softhca_check_path(struct softhca_qp *from, struct softhca_qp *to);
-
-/* window.c, under the direct lock. */
-
-void softhca_lane_revoke_windows(struct softhca_lane *lane);
+/* The lane from @qp, live and locked; or NULL. */
+struct softhca_lane *softhca_lane_lock_out(struct softhca_qp *qp);
+void softhca_lane_unlock(struct softhca_lane *lane);
 
 #endif /* SOFTHCA_DIRECT_LANE_H */

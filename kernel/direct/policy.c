@@ -5,26 +5,29 @@
 #include <linux/pid_namespace.h>
 #include <linux/sched/mm.h>
 
-#include "direct/lane.h"
+#include "direct/direct.h"
+#include "direct/policy.h"
 
-static bool may_take_part(const struct softhca_qp *qp)
+/* Why @qp can never have a lane, from it or to it. */
+static enum softhca_refusal check_kind(const struct softhca_qp *qp)
 {
-	return qp->type == IB_QPT_RC && softhca_maps_rings(qp->owner) &&
-	       qp->features & SOFTHCA_FEATURE_DIRECT;
+	if (qp->type != IB_QPT_RC || !qp->owner)
+		return SOFTHCA_REFUSAL_NOT_RC;
+	if (!softhca_maps_rings(qp->owner) || !(qp->features & SOFTHCA_FEATURE_DIRECT))
+		return SOFTHCA_REFUSAL_OPTED_OUT;
+	if (qp->owner->abi_minor < SOFTHCA_LANE_MINOR)
+		return SOFTHCA_REFUSAL_OLD_ABI;
+	return SOFTHCA_REFUSAL_NONE;
 }
 
 void softhca_direct_enrol(struct softhca_qp *qp)
 {
 	struct softhca_qp_direct *direct = &qp->direct;
 
-	if (qp->type != IB_QPT_RC || !qp->owner) {
-		direct->refusal = SOFTHCA_REFUSAL_NOT_RC;
+	spin_lock_init(&direct->lock);
+	direct->refusal = check_kind(qp);
+	if (direct->refusal)
 		return;
-	}
-	if (!may_take_part(qp)) {
-		direct->refusal = SOFTHCA_REFUSAL_OPTED_OUT;
-		return;
-	}
 	direct->refusal = SOFTHCA_REFUSAL_NOT_ASKED;
 	direct->cred = get_current_cred();
 	direct->pid_ns = get_pid_ns(task_active_pid_ns(current));
@@ -115,8 +118,6 @@ static enum softhca_refusal check_way(struct softhca_qp *from, struct softhca_qp
 
 enum softhca_refusal softhca_check_path(struct softhca_qp *from, struct softhca_qp *to)
 {
-	lockdep_assert_held(&softhca_direct_lock);
-
 	if (READ_ONCE(from->send_cq->overrun) || READ_ONCE(to->recv_cq->overrun))
 		return SOFTHCA_REFUSAL_CQ_ERROR;
 	return check_way(from, to) ?: check_way(to, from);
@@ -124,12 +125,12 @@ enum softhca_refusal softhca_check_path(struct softhca_qp *from, struct softhca_
 
 enum softhca_refusal softhca_check_sender(struct softhca_qp *from)
 {
+	enum softhca_refusal refusal = check_kind(from);
+
 	lockdep_assert_held(&from->lock);
 
-	if (from->type != IB_QPT_RC)
-		return SOFTHCA_REFUSAL_NOT_RC;
-	if (!may_take_part(from))
-		return SOFTHCA_REFUSAL_OPTED_OUT;
+	if (refusal)
+		return refusal;
 	if (from->state != IB_QPS_RTS)
 		return SOFTHCA_REFUSAL_NOT_READY;
 	if (from->req.done != from->req.started)
@@ -139,20 +140,9 @@ enum softhca_refusal softhca_check_sender(struct softhca_qp *from)
 
 struct softhca_qp *softhca_find_peer(struct softhca_qp *from)
 {
-	struct softhca_qp *to = NULL;
-	struct softhca_hca *hca;
+	struct softhca_hca *hca = softhca_fabric_find(from->hca->port, from->av.dlid);
 
-	lockdep_assert_held(&softhca_direct_lock);
-
-	rcu_read_lock();
-	hca = softhca_fabric_find(from->hca->port, from->av.dlid);
-	if (hca)
-		to = softhca_qp_find(hca, from->attr.dest_qp_num);
-	/* It must be closed, under our lock, before it can go. */
-	if (to && !to->direct.open)
-		to = NULL;
-	rcu_read_unlock();
-	return to;
+	return hca ? softhca_qp_find(hca, from->attr.dest_qp_num) : NULL;
 }
 
 enum softhca_refusal softhca_check_pair(struct softhca_qp *from, struct softhca_qp *to)
@@ -161,9 +151,9 @@ enum softhca_refusal softhca_check_pair(struct softhca_qp *from, struct softhca_
 
 	if (to->attr.dest_qp_num != from->number)
 		return SOFTHCA_REFUSAL_NO_PEER;
-	if (!may_take_part(to))
+	refusal = check_kind(to) ?: softhca_check_trust(from, to) ?: softhca_check_path(from, to);
+	if (refusal == SOFTHCA_REFUSAL_OPTED_OUT)
 		return SOFTHCA_REFUSAL_PEER_OPTED_OUT;
-	refusal = softhca_check_trust(from, to) ?: softhca_check_path(from, to);
 	if (refusal)
 		return refusal;
 
@@ -172,7 +162,7 @@ enum softhca_refusal softhca_check_pair(struct softhca_qp *from, struct softhca_
 		return SOFTHCA_REFUSAL_MISMATCH;
 	/* A peer in RTR is owed the event of its first packet. */
 	if ((READ_ONCE(to->state) == IB_QPS_RTR && !READ_ONCE(to->resp.established)) ||
-	    READ_ONCE(to->resp.has_receive) || to->direct.orphan)
+	    READ_ONCE(to->resp.has_receive) || READ_ONCE(to->direct.orphan))
 		return SOFTHCA_REFUSAL_BUSY;
 	return SOFTHCA_REFUSAL_NONE;
 }

@@ -19,7 +19,7 @@ u64 softhca_features_of_minor(u16 minor)
 	return features;
 }
 
-struct softhca_owner *softhca_owner_create(struct softhca_hca *hca, u64 features)
+struct softhca_owner *softhca_owner_create(struct softhca_hca *hca, u64 features, u16 abi_minor)
 {
 	struct softhca_owner *owner = kzalloc(sizeof(*owner), SOFTHCA_GFP);
 
@@ -30,8 +30,12 @@ struct softhca_owner *softhca_owner_create(struct softhca_hca *hca, u64 features
 	get_device(&hca->ibdev.dev);
 	owner->hca = hca;
 	owner->features = features;
+	owner->abi_minor = abi_minor;
 	owner->uid = current_euid();
 	xa_init_flags(&owner->rings, XA_FLAGS_ALLOC1);
+	xa_init_flags(&owner->sets, XA_FLAGS_ALLOC1);
+	spin_lock_init(&owner->scope_lock);
+	ida_init(&owner->scope_numbers);
 	return owner;
 }
 
@@ -40,6 +44,8 @@ static void release_owner(struct kref *kref)
 	struct softhca_owner *owner = container_of(kref, struct softhca_owner, kref);
 
 	softhca_xa_retire(&owner->rings);
+	softhca_xa_retire(&owner->sets);
+	ida_destroy(&owner->scope_numbers);
 	put_device(&owner->hca->ibdev.dev);
 	kfree(owner);
 }

@@ -15,10 +15,17 @@ struct softhca_owner {
 	struct kref kref;
 	struct softhca_hca *hca;	/* its memory, not its registration */
 	u64 features;
+	u16 abi_minor;
 	kuid_t uid;
 	bool dead;			/* the context is gone */
 	struct xarray rings;		/* those that can be mapped */
 	u32 next_map_id;
+
+	/* What its lanes share: see direct/set.h and direct/scope.h. */
+	struct xarray sets;
+	spinlock_t scope_lock;
+	struct rb_root scopes;
+	struct ida scope_numbers;
 };
 
 struct softhca_context {
@@ -57,7 +64,7 @@ static inline u64 softhca_features(struct softhca_hca *hca,
 
 /* The features that exist in a minor version of the ABI. */
 u64 softhca_features_of_minor(u16 minor);
-struct softhca_owner *softhca_owner_create(struct softhca_hca *hca, u64 features);
+struct softhca_owner *softhca_owner_create(struct softhca_hca *hca, u64 features, u16 abi_minor);
 void softhca_owner_put(struct softhca_owner *owner);
 
 #endif /* SOFTHCA_OBJECTS_CONTEXT_H */

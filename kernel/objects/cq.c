@@ -2,8 +2,9 @@
 
 #include "objects/cq.h"
 
-/* Lost races for the tail after which the ring is taken to be corrupt. */
-#define MAX_PUBLISH_TRIES 1024
+/* Races for the tail that are lost before lanes are asked to yield, and at most after. */
+#define TRIES_ALONE 16
+#define TRIES_IN_ALL (1024 + 4 * num_online_cpus())
 
 static struct workqueue_struct *event_wq;
 
@@ -56,15 +57,6 @@ static void raise_completion_event(struct softhca_cq *cq)
 			      event_wq, &cq->event_work);
 }
 
-static void make_empty(struct softhca_ring *ring, u64 from, u64 head)
-{
-	struct softhca_cq_header *header = ring->header;
-
-	for (; from != head + softhca_ring_entries(ring); from++)
-		*softhca_cq_entry(ring, from) = SOFTHCA_CQ_EMPTY(from);
-	header->head = head;
-}
-
 struct softhca_ring *softhca_cq_ring_create(struct softhca_owner *owner, u32 entries)
 {
 	return softhca_ring_create(owner, sizeof(struct softhca_cq_header),
@@ -80,7 +72,7 @@ void softhca_cq_init(struct softhca_cq *cq, struct softhca_ring *ring, u32 vecto
 	cq->ring = ring;
 	cq->cursor = softhca_ring_start(ring);
 	cq->ibcq.cqe = softhca_ring_entries(ring);
-	make_empty(ring, cq->cursor, cq->cursor);
+	softhca_cq_ring_start(softhca_ring_view(ring), cq->cursor, cq->cursor);
 }
 
 void softhca_cq_cleanup(struct softhca_cq *cq)
@@ -94,65 +86,38 @@ void softhca_cq_cleanup(struct softhca_cq *cq)
 	softhca_ring_destroy(cq->ring);
 }
 
-/* How many of the positions from @head are filled. */
-static u32 count_filled(const struct softhca_ring *ring, u64 head)
+/*
+ * Lanes push with no lock, and busy ones could win every race. But one that sees YIELD
+ * after its push calls softhca_cq_wake(), and waits there for the lock that we hold. So
+ * each CPU gets ahead of us about once more, and a ring that still resists is corrupt.
+ */
+static noinline bool push_further_on(struct softhca_cq *cq, u64 token, u64 found)
 {
-	u32 low = 0, high = softhca_ring_entries(ring), middle;
+	struct softhca_ring_view ring = softhca_ring_view(cq->ring);
+	atomic_t *arm = (atomic_t *)&softhca_cq_ring_header(ring)->arm;
+	enum softhca_push result;
 
-	while (low < high) {
-		/* Try near the head first: most queues are nearly empty. */
-		middle = min(2 * low, low + (high - low) / 2);
-		if (READ_ONCE(*softhca_cq_entry(ring, head + middle)) ==
-		    SOFTHCA_CQ_EMPTY(head + middle))
-			high = middle;
-		else
-			low = middle + 1;
+	result = softhca_cq_ring_push_on(ring, &cq->cursor, token, found, TRIES_ALONE);
+	if (result == SOFTHCA_PUSH_CONTENDED) {
+		atomic_fetch_or(SOFTHCA_ARM_YIELD, arm);
+		result = softhca_cq_ring_push_on(ring, &cq->cursor, token, token, TRIES_IN_ALL);
+		atomic_fetch_andnot(SOFTHCA_ARM_YIELD, arm);
 	}
-	return low;
+	return result == SOFTHCA_PUSHED;
 }
 
+/* A full fence on success, for [ARM]. */
 static bool push(struct softhca_cq *cq, u64 token)
 {
-	struct softhca_ring *ring = cq->ring;
-	struct softhca_cq_header *header = ring->header;
-	unsigned int tries;
-	u64 head, empty;
-	u32 filled;
+	u64 found;
 
 	lockdep_assert_held(&cq->lock);
 
-	for (tries = 0; tries < MAX_PUBLISH_TRIES; tries++) {
-		empty = SOFTHCA_CQ_EMPTY(cq->cursor);
-		/* A full fence on success, for [ARM]. */
-		if (try_cmpxchg(softhca_cq_entry(ring, cq->cursor), &empty, token)) {
-			cq->cursor++;
-			return true;
-		}
-
-		/* Pairs with the poller's release, after it emptied entries. */
-		head = smp_load_acquire(&header->head);
-		filled = count_filled(ring, head);
-		if (filled < softhca_ring_entries(ring)) {
-			cq->cursor = head + filled;
-			continue;
-		}
-		/* The entries above must be read before head is read again. */
-		smp_rmb();
-		if (READ_ONCE(header->head) == head)
-			break;
-	}
-	return false;
-}
-
-static bool holds(const struct softhca_cq *cq, u64 token)
-{
-	u32 i;
-
-	for (i = 0; i < softhca_ring_entries(cq->ring); i++) {
-		if (READ_ONCE(*softhca_cq_entry(cq->ring, i)) == token)
-			return true;
-	}
-	return false;
+	if (!softhca_cq_ring_push_at(softhca_ring_view(cq->ring), cq->cursor, token, &found) &&
+	    !push_further_on(cq, token, found))
+		return false;
+	cq->cursor++;
+	return true;
 }
 
 static bool disarm(struct softhca_cq *cq, u32 matching)
@@ -163,13 +128,13 @@ static bool disarm(struct softhca_cq *cq, u32 matching)
 	return (READ_ONCE(header->arm) & matching) && xchg(&header->arm, 0);
 }
 
-static int publish(struct softhca_cq *cq, u64 token, bool solicited, bool again)
+int softhca_cq_publish(struct softhca_cq *cq, u64 token, bool solicited)
 {
 	bool added, wake = false;
 	unsigned long flags;
 
 	spin_lock_irqsave(&cq->lock, flags);
-	added = !cq->overrun && ((again && holds(cq, token)) || push(cq, token));
+	added = !cq->overrun && push(cq, token);
 	if (added)
 		wake = disarm(cq, SOFTHCA_ARM_NEXT | (solicited ? SOFTHCA_ARM_SOLICITED : 0));
 	spin_unlock_irqrestore(&cq->lock, flags);
@@ -181,17 +146,6 @@ static int publish(struct softhca_cq *cq, u64 token, bool solicited, bool again)
 	if (wake)
 		raise_completion_event(cq);
 	return 0;
-}
-
-int softhca_cq_publish(struct softhca_cq *cq, u64 token, bool solicited)
-{
-	return publish(cq, token, solicited, false);
-}
-
-int softhca_cq_republish(struct softhca_cq *cq, u64 token)
-{
-	/* Whether it was solicited is lost, and a spare event is harmless. */
-	return publish(cq, token, true, true);
 }
 
 void softhca_cq_wake(struct softhca_cq *cq)
@@ -241,33 +195,32 @@ bool softhca_cq_arm(struct softhca_cq *cq, enum softhca_arm arm)
 	spin_lock_irqsave(&cq->lock, flags);
 	header = cq->ring->header;
 	header->arm |= arm;
-	waiting = SOFTHCA_IS_TOKEN(*softhca_cq_entry(cq->ring, header->head));
+	waiting = SOFTHCA_IS_TOKEN(softhca_cq_ring_peek(softhca_ring_view(cq->ring), header->head));
 	spin_unlock_irqrestore(&cq->lock, flags);
 	return waiting;
 }
 
 int softhca_cq_swap_ring(struct softhca_cq *cq, struct softhca_ring **ring)
 {
-	struct softhca_cq_header *old, *new = (*ring)->header;
+	struct softhca_ring_view old, new = softhca_ring_view(*ring);
 	unsigned long flags;
 	u64 head, position;
 	u32 filled;
 	int err = 0;
 
 	spin_lock_irqsave(&cq->lock, flags);
-	old = cq->ring->header;
-	head = READ_ONCE(old->head);
-	filled = count_filled(cq->ring, head);
+	old = softhca_ring_view(cq->ring);
+	head = softhca_cq_ring_head(old);
+	filled = softhca_cq_ring_count(old, head);
 	if (cq->overrun || filled > softhca_ring_entries(*ring)) {
 		err = -EINVAL;
 		goto out;
 	}
 
 	for (position = head; position != head + filled; position++)
-		*softhca_cq_entry(*ring, position) =
-			READ_ONCE(*softhca_cq_entry(cq->ring, position));
-	make_empty(*ring, position, head);
-	new->arm = READ_ONCE(old->arm);
+		*softhca_cq_ring_entry(new, position) = softhca_cq_ring_peek(old, position);
+	softhca_cq_ring_start(new, head, position);
+	softhca_cq_ring_header(new)->arm = READ_ONCE(softhca_cq_ring_header(old)->arm);
 
 	swap(cq->ring, *ring);
 	cq->cursor = position;

@@ -3,7 +3,7 @@
 #ifndef SOFTHCA_OBJECTS_CQ_H
 #define SOFTHCA_OBJECTS_CQ_H
 
-#include <softhca/rings.h>
+#include <softhca/cq_ring.h>
 
 #include "objects/context.h"
 #include "objects/ring.h"
@@ -15,12 +15,13 @@ struct softhca_cq {
 
 	/* Guards the rest, and the kernel's polling. Taken in any context. */
 	spinlock_t lock;
-	/* The direct lock also keeps this: a resize holds both. */
-	struct softhca_ring *ring;
+	struct softhca_ring *ring;	/* also stands still while a lane reaches the CQ */
 	u64 cursor;			/* where the kernel expects the tail */
 	bool overrun;
 	bool drained;			/* polled empty since the overrun */
 	u64 last_timestamp;		/* of what the kernel polled last */
+
+	atomic_t resizes;		/* under way; no lane is granted meanwhile */
 
 	struct work_struct event_work;	/* for a kernel consumer */
 	unsigned int event_cpu;
@@ -42,11 +43,6 @@ static inline u64 softhca_cq_timestamp(const struct softhca_cq *cq)
 	return cq->timestamps ? ktime_get_ns() : 0;
 }
 
-static inline u64 *softhca_cq_entry(const struct softhca_ring *ring, u64 position)
-{
-	return (u64 *)ring->entries + (position & ring->mask);
-}
-
 int softhca_cq_events_init(void);
 void softhca_cq_events_exit(void);
 
@@ -56,8 +52,6 @@ void softhca_cq_cleanup(struct softhca_cq *cq);
 
 /* Add @token and raise any event due. -EOVERFLOW: the CQ has overrun. */
 int softhca_cq_publish(struct softhca_cq *cq, u64 token, bool solicited);
-/* The same for a token that a lane may already have added. */
-int softhca_cq_republish(struct softhca_cq *cq, u64 token);
 /* Raise the event if the CQ is armed at all. */
 void softhca_cq_wake(struct softhca_cq *cq);
 void softhca_cq_overrun(struct softhca_cq *cq);

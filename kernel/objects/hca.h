@@ -19,6 +19,7 @@ struct softhca_port;
 	X(ENGINE_REQUESTS,	"engine_requests")	\
 	X(DIRECT_REQUESTS,	"direct_requests")	\
 	X(DIRECT_BYTES,		"direct_bytes")		\
+	X(DIRECT_MISSES,	"direct_misses")	\
 	X(DOORBELLS,		"doorbells")		\
 	X(LANES_GRANTED,	"lanes_granted")	\
 	X(LANES_REVOKED,	"lanes_revoked")	\

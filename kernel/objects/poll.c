@@ -117,27 +117,20 @@ static bool take_receive(struct softhca_cq *cq, u64 token, struct ib_wc *wc)
 	return set_qp(cq, qp_num, wc);
 }
 
-static void drop_head(struct softhca_ring *ring)
-{
-	struct softhca_cq_header *header = ring->header;
-
-	*softhca_cq_entry(ring, header->head) =
-		SOFTHCA_CQ_EMPTY(header->head + softhca_ring_entries(ring));
-	header->head++;
-}
-
 int softhca_cq_poll(struct softhca_cq *cq, int count, struct ib_wc *wc)
 {
 	struct softhca_cq_header *header;
+	struct softhca_ring_view ring;
 	unsigned long flags;
 	int polled = 0;
 	u64 token;
 
 	spin_lock_irqsave(&cq->lock, flags);
-	header = cq->ring->header;
+	ring = softhca_ring_view(cq->ring);
+	header = softhca_cq_ring_header(ring);
 	while (polled < count && header->head != cq->cursor) {
-		token = *softhca_cq_entry(cq->ring, header->head);
-		drop_head(cq->ring);
+		token = softhca_cq_ring_peek(ring, header->head);
+		softhca_cq_ring_vacate(ring, header->head);
 		if (SOFTHCA_TOKEN_KIND(token) == SOFTHCA_TOKEN_SEND)
 			polled += take_send(cq, token, &wc[polled]);
 		else
@@ -152,45 +145,45 @@ int softhca_cq_poll(struct softhca_cq *cq, int count, struct ib_wc *wc)
 	return polled;
 }
 
-/* Whether @token is @qp_num's. If it holds a shared receive, that is freed. */
-static bool discard_of_qp(struct softhca_cq *cq, u64 token, u32 qp_num)
+struct purge {
+	struct softhca_cq *cq;
+	u32 number;
+};
+
+/* Whether @token is the QP's. If it holds a shared receive, that is freed. */
+static bool discard_of_qp(void *data, u64 token)
 {
 	u32 position = SOFTHCA_TOKEN_POSITION(token);
+	const struct purge *qp = data;
 	struct softhca_rq *rq;
 
 	if (SOFTHCA_TOKEN_KIND(token) != SOFTHCA_TOKEN_SRQ)
-		return SOFTHCA_TOKEN_NUMBER(token) == qp_num;
+		return SOFTHCA_TOKEN_NUMBER(token) == qp->number;
 
-	rq = find_rq(cq, token);
-	if (!rq || !softhca_rq_is(rq, position, qp_num, SOFTHCA_PHASE_DONE))
+	rq = find_rq(qp->cq, token);
+	if (!rq || !softhca_rq_is(rq, position, qp->number, SOFTHCA_PHASE_DONE))
 		return false;
 	softhca_rq_free(rq, position);
 	return true;
 }
 
-static bool discard_of_srq(struct softhca_cq *cq, u64 token, u32 srq_num)
+static bool discard_of_srq(void *data, u64 token)
 {
+	const struct purge *srq = data;
+
 	return SOFTHCA_TOKEN_KIND(token) == SOFTHCA_TOKEN_SRQ &&
-	       SOFTHCA_TOKEN_NUMBER(token) == srq_num;
+	       SOFTHCA_TOKEN_NUMBER(token) == srq->number;
 }
 
-static void purge(struct softhca_cq *cq, u32 number,
-		  bool (*discard)(struct softhca_cq *cq, u64 token, u32 number))
+static void purge(struct softhca_cq *cq, u32 number, bool (*discard)(void *data, u64 token))
 {
-	struct softhca_cq_header *header;
+	struct purge data = { cq, number };
+	struct softhca_ring_view ring;
 	unsigned long flags;
-	u64 from, to, token;
 
 	spin_lock_irqsave(&cq->lock, flags);
-	header = cq->ring->header;
-	to = cq->cursor;
-	for (from = cq->cursor; from != header->head;) {
-		token = *softhca_cq_entry(cq->ring, --from);
-		if (!discard(cq, token, number))
-			*softhca_cq_entry(cq->ring, --to) = token;
-	}
-	while (header->head != to)
-		drop_head(cq->ring);
+	ring = softhca_ring_view(cq->ring);
+	softhca_cq_ring_purge(ring, softhca_cq_ring_head(ring), discard, &data);
 	spin_unlock_irqrestore(&cq->lock, flags);
 }
 

@@ -126,15 +126,18 @@ struct softhca_scheduling {
 	struct kthread_work realtime_work;
 };
 
-/* Guarded by the direct lock, but for the creator's identity, which is fixed. */
 struct softhca_qp_direct {
+	spinlock_t lock;		/* guards the next three */
 	bool open;			/* connected, and its attributes settled */
-	u8 refusal;			/* enum softhca_refusal, at the last try */
 	struct softhca_lane *out;
 	struct softhca_lane *in;
-	u64 orphan;			/* SOFTHCA_CLAIM() left by a revoked lane */
-	struct softhca_lane_counters collected;	/* as far as they are counted */
 
+	u8 refusal;			/* enum softhca_refusal, at the last try */
+	u64 orphan;			/* SOFTHCA_CLAIM() left by a revoked lane */
+	/* As far as they are counted. The use_lock of the lane out guards them. */
+	struct softhca_lane_counters collected;
+
+	/* Its creator. */
 	const struct cred *cred;	/* NULL if it can never have a lane */
 	struct pid_namespace *pid_ns;
 	struct pid *process;

@@ -30,7 +30,7 @@ struct softhca_region *softhca_region_create(struct softhca_hca *hca, u64 pd,
 	region->pd = pd;
 	region->kind = kind;
 	region->page_shift = PAGE_SHIFT;
-	INIT_LIST_HEAD(&region->windows);
+	softhca_mappings_init(&region->mappings);
 	softhca_table_publish(&hca->keys, index, region);
 	return region;
 }

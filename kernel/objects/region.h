@@ -25,6 +25,18 @@ static inline struct softhca_pd *to_pd(struct ib_pd *ibpd)
 	return container_of(ibpd, struct softhca_pd, ibpd);
 }
 
+/* The direct path's mappings of one thing: see direct/mapping.c. Free it through RCU. */
+struct softhca_mappings {
+	spinlock_t lock;
+	struct list_head head;
+};
+
+static inline void softhca_mappings_init(struct softhca_mappings *list)
+{
+	spin_lock_init(&list->lock);
+	INIT_LIST_HEAD(&list->head);
+}
+
 enum softhca_region_kind {
 	SOFTHCA_REGION_USER,		/* pinned user pages */
 	SOFTHCA_REGION_DMA,		/* all of kernel memory, by address */
@@ -57,7 +69,7 @@ struct softhca_region {
 	struct softhca_region *parent;	/* of a bound window; key_lock */
 	unsigned int bound;		/* windows bound to it; key_lock */
 	bool retiring;			/* takes no more windows; key_lock */
-	struct list_head windows;	/* of lanes; the direct lock */
+	struct softhca_mappings mappings;
 	struct list_head node;		/* in a batch to be released */
 	struct rcu_head rcu;
 };

@@ -123,7 +123,7 @@ static const struct vm_operations_struct ring_vm_ops = {
 	.close = ring_vma_close,
 };
 
-static int map_ring(struct softhca_ring *ring, struct vm_area_struct *vma)
+int softhca_ring_map(struct softhca_ring *ring, struct vm_area_struct *vma)
 {
 	u32 offset;
 	int err;
@@ -143,6 +143,7 @@ static int map_ring(struct softhca_ring *ring, struct vm_area_struct *vma)
 		if (err)
 			return err;
 	}
+	kref_get(&ring->kref);
 	vma->vm_private_data = ring;
 	vma->vm_ops = &ring_vm_ops;
 	return 0;
@@ -161,8 +162,7 @@ int softhca_ring_mmap(struct softhca_owner *owner, struct vm_area_struct *vma)
 	if (!ring)
 		return -EINVAL;
 
-	err = map_ring(ring, vma);
-	if (err)
-		softhca_ring_put(ring);
+	err = softhca_ring_map(ring, vma);
+	softhca_ring_put(ring);
 	return err;
 }

@@ -5,6 +5,7 @@
 
 #include <linux/kref.h>
 #include <softhca/abi.h>
+#include <softhca/access.h>
 
 struct softhca_owner;
 struct vm_area_struct;
@@ -31,6 +32,11 @@ static inline u32 softhca_ring_entries(const struct softhca_ring *ring)
 	return ring->mask + 1;
 }
 
+static inline struct softhca_ring_view softhca_ring_view(const struct softhca_ring *ring)
+{
+	return (struct softhca_ring_view){ ring->header, ring->entries, ring->mask, ring->stride };
+}
+
 static inline void *softhca_ring_entry(const struct softhca_ring *ring, u32 position)
 {
 	return ring->entries + (size_t)(position & ring->mask) * ring->stride;
@@ -52,6 +58,8 @@ void softhca_ring_destroy(struct softhca_ring *ring);
 void softhca_ring_put(struct softhca_ring *ring);
 void softhca_ring_describe(const struct softhca_ring *ring,
 			   struct softhca_ring_info *info);
+int softhca_ring_map(struct softhca_ring *ring, struct vm_area_struct *vma);
+/* The same for the ring that @owner was offered at the VMA's offset. */
 int softhca_ring_mmap(struct softhca_owner *owner, struct vm_area_struct *vma);
 
 #endif /* SOFTHCA_OBJECTS_RING_H */

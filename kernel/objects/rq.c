@@ -24,61 +24,35 @@ int softhca_rq_init(struct softhca_rq *rq, struct softhca_owner *owner,
 
 void softhca_rq_reset(struct softhca_rq *rq)
 {
-	struct softhca_rq_header *header = rq->ring->header;
-	u32 start = softhca_ring_start(rq->ring);
 	unsigned long flags;
-	u32 i;
 
 	spin_lock_irqsave(&rq->post_lock, flags);
-	for (i = 0; i < softhca_ring_entries(rq->ring); i++)
-		WRITE_ONCE(softhca_rq_entry(rq, i)->slot, SOFTHCA_PHASE_FREE);
-	WRITE_ONCE(header->tail, start);
-	WRITE_ONCE(header->head, start);
-	WRITE_ONCE(header->posted, start);
-	WRITE_ONCE(header->freed, start);
+	softhca_rq_ring_start(softhca_ring_view(rq->ring));
 	spin_unlock_irqrestore(&rq->post_lock, flags);
-}
-
-static bool is_free(const struct softhca_rq *rq, u32 position)
-{
-	/* Pairs with softhca_rq_free(): the poller has read the result. */
-	u64 slot = smp_load_acquire(&softhca_rq_entry(rq, position)->slot);
-
-	return SOFTHCA_SLOT_PHASE(slot) == SOFTHCA_PHASE_FREE;
 }
 
 /* Only for rings that nobody maps, so their headers can be trusted. */
 static int post_one(struct softhca_rq *rq, const struct ib_recv_wr *wr)
 {
-	struct softhca_rq_header *header = rq->ring->header;
+	struct softhca_ring_view ring = softhca_ring_view(rq->ring);
+	struct softhca_rq_header *header = softhca_rq_ring_header(ring);
+	u32 position = header->tail, posted = header->posted;
 	struct softhca_recv_entry *entry;
-	u32 tail = header->tail, skips;
 
 	BUILD_BUG_ON(sizeof(struct ib_sge) != sizeof(struct softhca_sge));
 
 	if ((u32)wr->num_sge > rq->max_sge)
 		return -EINVAL;
-	if (rq->shared) {
-		if (header->posted - READ_ONCE(header->freed) >= rq->max_wr)
-			return -ENOMEM;
-		for (skips = 0; skips < rq->max_wr && !is_free(rq, tail); skips++)
-			tail++;
-	}
-	if (!is_free(rq, tail))
+	if (!softhca_rq_ring_reserve(ring, rq->shared, posted, &position))
 		return -ENOMEM;
 
-	entry = softhca_rq_entry(rq, tail);
+	entry = softhca_rq_ring_entry(ring, position);
 	entry->wr_id = wr->wr_id;
 	entry->num_sge = wr->num_sge;
-	entry->ordinal = header->posted + 1;
 	if (wr->num_sge)
 		memcpy(softhca_recv_sges(entry), wr->sg_list,
 		       wr->num_sge * sizeof(struct ib_sge));
-	WRITE_ONCE(header->posted, header->posted + 1);
-	/* Pairs with softhca_rq_is(). */
-	smp_store_release(&entry->slot, SOFTHCA_SLOT(tail, 0, SOFTHCA_PHASE_POSTED));
-	/* Pairs with find_posted(). */
-	smp_store_release(&header->tail, tail + 1);
+	softhca_rq_ring_post(ring, rq->shared, &posted, position);
 	return 0;
 }
 
@@ -111,28 +85,6 @@ int softhca_rq_read(const struct softhca_rq *rq, u32 position,
 	return 0;
 }
 
-static bool find_posted(const struct softhca_rq *rq, u32 *position, u32 *steps)
-{
-	struct softhca_rq_header *header = rq->ring->header;
-	u32 entries = softhca_ring_entries(rq->ring);
-	u32 tail;
-
-	for (; *steps; --*steps) {
-		if (softhca_rq_is(rq, *position, 0, SOFTHCA_PHASE_POSTED))
-			return true;
-
-		/* Pairs with the poster's release: entries below it are posted. */
-		tail = smp_load_acquire(&header->tail);
-		if ((s32)(tail - *position) <= 0)
-			break;
-		if (tail - *position > entries)
-			*position = tail - entries;
-		else if (!softhca_rq_is(rq, *position, 0, SOFTHCA_PHASE_POSTED))
-			++*position;
-	}
-	return false;
-}
-
 static bool too_short(const struct softhca_rq *rq, u32 position, u32 min_length)
 {
 	struct softhca_recv_entry *entry = softhca_rq_entry(rq, position);
@@ -143,7 +95,7 @@ static bool too_short(const struct softhca_rq *rq, u32 position, u32 min_length)
 	       softhca_sges_length(softhca_recv_sges(entry), count) < min_length;
 }
 
-static void check_limit(struct softhca_srq *srq, u16 ordinal)
+static void check_limit(struct softhca_srq *srq, u32 position)
 {
 	struct softhca_rq_header *header = srq->rq.ring->header;
 	u32 limit = READ_ONCE(srq->limit);
@@ -153,7 +105,7 @@ static void check_limit(struct softhca_srq *srq, u16 ordinal)
 		.event = IB_EVENT_SRQ_LIMIT_REACHED,
 	};
 
-	if ((u16)(READ_ONCE(header->posted) - ordinal) >= limit ||
+	if (!softhca_rq_ring_is_low(softhca_ring_view(srq->rq.ring), position, limit) ||
 	    cmpxchg(&srq->limit, limit, 0) != limit)
 		return;
 	/* Not a plain store, which could undo a new arming. */
@@ -164,26 +116,19 @@ static void check_limit(struct softhca_srq *srq, u16 ordinal)
 
 int softhca_rq_claim(struct softhca_rq *rq, u32 qp_num, u32 min_length, u32 *position)
 {
-	struct softhca_rq_header *header = rq->ring->header;
+	struct softhca_ring_view ring = softhca_ring_view(rq->ring);
 	u32 steps = softhca_ring_entries(rq->ring) + SPARE_CLAIM_STEPS;
-	u32 at = READ_ONCE(header->head);
-	struct softhca_recv_entry *entry;
-	u64 posted;
+	u32 at = READ_ONCE(softhca_rq_ring_header(ring)->head);
 
-	for (; find_posted(rq, &at, &steps); steps--) {
+	for (; softhca_rq_ring_find(ring, &at, &steps); steps--) {
 		if (min_length && too_short(rq, at, min_length))
 			return -EMSGSIZE;
-
-		entry = softhca_rq_entry(rq, at);
-		posted = SOFTHCA_SLOT(at, 0, SOFTHCA_PHASE_POSTED);
-		if (!try_cmpxchg(&entry->slot, &posted,
-				 SOFTHCA_SLOT(at, qp_num, SOFTHCA_PHASE_CLAIMED)))
+		if (!softhca_rq_ring_claim(ring, at, qp_num))
 			continue;
 
-		WRITE_ONCE(header->head, at + 1);
+		softhca_rq_ring_pass(ring, at);
 		if (rq->shared)
-			check_limit(container_of(rq, struct softhca_srq, rq),
-				    READ_ONCE(entry->ordinal));
+			check_limit(container_of(rq, struct softhca_srq, rq), at);
 		*position = at;
 		return 0;
 	}
@@ -192,13 +137,7 @@ int softhca_rq_claim(struct softhca_rq *rq, u32 qp_num, u32 min_length, u32 *pos
 
 void softhca_rq_free(struct softhca_rq *rq, u32 position)
 {
-	struct softhca_rq_header *header = rq->ring->header;
-
-	/* Pairs with the poster's acquire. */
-	smp_store_release(&softhca_rq_entry(rq, position)->slot,
-			  SOFTHCA_SLOT(position, 0, SOFTHCA_PHASE_FREE));
-	if (rq->shared)
-		atomic_inc_return_release((atomic_t *)&header->freed);
+	softhca_rq_ring_free(softhca_ring_view(rq->ring), rq->shared, position);
 }
 
 void softhca_srq_set_limit(struct softhca_srq *srq, u32 limit)

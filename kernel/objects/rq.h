@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* A receive queue, a QP's own or shared. The protocol is in rings.h. */
+/* A receive queue, a QP's own or shared. Its algorithms are in rq_ring.h. */
 #ifndef SOFTHCA_OBJECTS_RQ_H
 #define SOFTHCA_OBJECTS_RQ_H
 
-#include <softhca/rings.h>
+#include <softhca/rq_ring.h>
 
 #include "objects/buffer.h"
 #include "objects/context.h"
@@ -36,7 +36,7 @@ static inline struct softhca_srq *to_srq(struct ib_srq *ibsrq)
 static inline struct softhca_recv_entry *
 softhca_rq_entry(const struct softhca_rq *rq, u32 position)
 {
-	return softhca_ring_entry(rq->ring, position);
+	return softhca_rq_ring_entry(softhca_ring_view(rq->ring), position);
 }
 
 static inline struct softhca_sge *softhca_recv_sges(struct softhca_recv_entry *entry)
@@ -52,9 +52,7 @@ static inline u64 softhca_rq_token(const struct softhca_rq *rq, u32 position)
 static inline bool softhca_rq_is(const struct softhca_rq *rq, u32 position,
 				 u32 qp_num, enum softhca_phase phase)
 {
-	/* Pairs with the release of whoever put the entry in that phase. */
-	return smp_load_acquire(&softhca_rq_entry(rq, position)->slot) ==
-	       SOFTHCA_SLOT(position, qp_num, phase);
+	return softhca_rq_ring_is(softhca_ring_view(rq->ring), position, qp_num, phase);
 }
 
 /* The caller sets ->pd, ->token and ->shared first. */

@@ -203,6 +203,8 @@ void softhca_request_complete(struct softhca_qp *qp)
 	qp->requests++;
 	qp->bytes += track->length;
 	softhca_count(qp->hca, SOFTHCA_COUNT_ENGINE_REQUESTS);
+	if (qp->direct.cred && track->opcode <= SOFTHCA_OP_FETCH_ADD)
+		softhca_count(qp->hca, SOFTHCA_COUNT_DIRECT_MISSES);
 	if (track->flags & SOFTHCA_SEND_SIGNALED || qp->sq.signal_all)
 		report_request(qp, IB_WC_SUCCESS, track->length);
 	retire_request(qp);

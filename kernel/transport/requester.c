@@ -4,6 +4,8 @@
  * that it is needed; what must not change under us is in its track.
  */
 
+#include <softhca/tail.h>
+
 #include "transport/check.h"
 #include "transport/transport.h"
 
@@ -286,6 +288,10 @@ static int send_packet(struct softhca_qp *qp, const struct softhca_track *track,
 
 	if (!fetch)
 		covered = min(covered, reliable ? SOFTHCA_MAX_RUN : qp->mtu);
+	/* Keep the tail of a message in one burst. */
+	if (unlikely(track->length - offset - covered - 1 < SOFTHCA_MAX_TAIL - 1) &&
+	    covered > qp->mtu)
+		covered -= qp->mtu;
 	last = offset + covered == track->length;
 
 	packet = load(qp, track, offset, fetch ? 0 : covered, why);

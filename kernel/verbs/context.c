@@ -72,7 +72,7 @@ static int softhca_alloc_ucontext(struct ib_ucontext *ibcontext, struct ib_udata
 		resp.features &= ~SOFTHCA_FEATURE_DIRECT;
 
 	context->features = resp.features;
-	context->owner = softhca_owner_create(hca, resp.features);
+	context->owner = softhca_owner_create(hca, resp.features, resp.abi_minor);
 	if (!context->owner)
 		return -ENOMEM;
 	context->device_page = create_device_page(context->owner);

@@ -10,7 +10,7 @@
 #include "transport/engine.h"
 #include "verbs/verbs.h"
 
-/* Each of these starts with a QP's number, or with a vendor_err. */
+/* Those that are about a QP start with its number. */
 union request {
 	u32 qp_num;
 	struct softhca_grant grant;
@@ -18,6 +18,7 @@ union request {
 	struct softhca_publish publish;
 	struct softhca_post post;
 	struct softhca_explain explain;
+	struct softhca_new_set new_set;
 };
 
 struct call {
@@ -36,7 +37,7 @@ static int grant(struct softhca_qp *qp, struct call *call)
 {
 	struct softhca_grant *grant = &call->request.grant;
 
-	if (grant->reserved)
+	if (grant->reserved || grant->reserved2)
 		return -EINVAL;
 	return softhca_direct_grant(qp, grant);
 }
@@ -69,24 +70,36 @@ static int explain(struct call *call)
 	return softhca_udata_out(&call->udata, explain, sizeof(*explain));
 }
 
-static int install_window(struct call *call, struct file *window)
+/* Answer with @size bytes of the request, and a descriptor of @file. */
+static int install(struct call *call, struct file *file, size_t size)
 {
 	int fd = get_unused_fd_flags(O_CLOEXEC);
 	int err = fd;
 
 	if (fd < 0)
 		goto err_file;
-	err = softhca_udata_out(&call->udata, &call->request.attach, sizeof(call->request.attach));
+	err = softhca_udata_out(&call->udata, &call->request, size);
 	if (err)
 		goto err_fd;
-	fd_install(fd, window);
+	fd_install(fd, file);
 	return fd;
 
 err_fd:
 	put_unused_fd(fd);
 err_file:
-	fput(window);
+	fput(file);
 	return err;
+}
+
+static int new_set(struct call *call)
+{
+	struct softhca_owner *owner = call->file->private_data;
+	struct file *file;
+
+	if (READ_ONCE(owner->dead))
+		return -ENODEV;
+	file = softhca_direct_new_set(owner, &call->request.new_set, call->file->f_path.mnt);
+	return IS_ERR(file) ? PTR_ERR(file) : install(call, file, sizeof(call->request.new_set));
 }
 
 /* @command has its own size again. User memory is touched only outside the gate. */
@@ -94,7 +107,7 @@ static long call_on_qp(struct call *call, unsigned int command)
 {
 	struct softhca_owner *owner = call->file->private_data;
 	struct softhca_qp *qp = softhca_qp_enter(owner->hca, call->request.qp_num);
-	struct file *window = NULL;
+	struct file *mapping = NULL;
 	int err = 0;
 
 	if (!qp)
@@ -121,8 +134,8 @@ static long call_on_qp(struct call *call, unsigned int command)
 		err = grant(qp, call);
 		break;
 	case SOFTHCA_IOCTL_ATTACH:
-		window = softhca_direct_attach(qp, &call->request.attach, call->file->f_path.mnt);
-		err = PTR_ERR_OR_ZERO(window);
+		mapping = softhca_direct_attach(qp, &call->request.attach, call->file->f_path.mnt);
+		err = PTR_ERR_OR_ZERO(mapping);
 		break;
 	case SOFTHCA_IOCTL_PUBLISH:
 		err = publish(qp, &call->request.publish);
@@ -137,7 +150,7 @@ static long call_on_qp(struct call *call, unsigned int command)
 		return err;
 	if (command == SOFTHCA_IOCTL_GRANT)
 		return softhca_udata_out(&call->udata, &call->request, sizeof(call->request.grant));
-	return window ? install_window(call, window) : 0;
+	return mapping ? install(call, mapping, sizeof(call->request.attach)) : 0;
 }
 
 static long post(struct call *call)
@@ -166,6 +179,7 @@ static unsigned int recognise(unsigned int command)
 		SOFTHCA_IOCTL_WAKE_SEND_CQ, SOFTHCA_IOCTL_WAKE_PEER_CQ, SOFTHCA_IOCTL_SETTLE,
 		SOFTHCA_IOCTL_RELEASE, SOFTHCA_IOCTL_GRANT, SOFTHCA_IOCTL_ATTACH,
 		SOFTHCA_IOCTL_PUBLISH, SOFTHCA_IOCTL_POST, SOFTHCA_IOCTL_EXPLAIN,
+		SOFTHCA_IOCTL_NEW_SET, SOFTHCA_IOCTL_RESUME_SET,
 	};
 	unsigned int i;
 
@@ -184,6 +198,8 @@ static noinline long other_ioctl(struct file *file, unsigned int given, unsigned
 
 	if (!command)
 		return -ENOTTY;
+	if (command == SOFTHCA_IOCTL_RESUME_SET)
+		return softhca_direct_resume_set(file->private_data, argument);
 	if (!_IOC_SIZE(command)) {
 		call.request.qp_num = min_t(unsigned long, argument, U32_MAX);
 		return call_on_qp(&call, command);
@@ -199,6 +215,8 @@ static noinline long other_ioctl(struct file *file, unsigned int given, unsigned
 
 	if (command == SOFTHCA_IOCTL_EXPLAIN)
 		return explain(&call);
+	if (command == SOFTHCA_IOCTL_NEW_SET)
+		return new_set(&call);
 	return command == SOFTHCA_IOCTL_POST ? post(&call) : call_on_qp(&call, command);
 }
 

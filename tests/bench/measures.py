@@ -21,6 +21,8 @@ MIB = 1 << 20
 ADDRESS = "192.0.2.1"
 SOFTHCA = ["direct", "engine"]
 PEERS = ["rxe", "siw"]
+SHAPES = ["scattered", "qps 6000", "regions 4000", "regions 100000", "all-to-all 32"]
+SHAPES += [f"uses {count}" for count in (1, 2, 3, 20, 33)]
 SWEEP_SIZES = [8, 128, 2048, 16384, 131072, MIB]
 
 
@@ -122,6 +124,18 @@ def verbs_cost(what: str, subject: str) -> float:
     return float(output_of([*setting(subject), "verbs_costs", *devices(subject), what], "0,1"))
 
 
+def shape(arguments: list[str]) -> Callable[[str], float]:
+    """One run of the program times both paths, and serves each subject once."""
+    times: dict[str, float] = {}
+
+    def take(subject: str) -> float:
+        if subject not in times:
+            times.update(zip(SOFTHCA, map(float, output_of(["shapes", *arguments], "0,1").split())))
+        return times.pop(subject)
+
+    return take
+
+
 def limit(what: str) -> float:
     return float(output_of(["memory_limits", what], "0,1"))
 
@@ -143,6 +157,8 @@ def measures() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
         yield what, SOFTHCA, partial(verbs_cost, what)
     for what in ["register", "connect"]:
         yield what, [*SOFTHCA, "rxe"], partial(verbs_cost, what)
+    for what in SHAPES:
+        yield f"shape {what}", SOFTHCA, shape(what.split())
 
 
 def sweep() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:

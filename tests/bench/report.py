@@ -30,6 +30,7 @@ def against_peer(direct: float, engine: float) -> tuple[tuple[str, float], ...]:
 
 COPY_TARGETS = ("memcpy", 0.85), ("kernel-copy", 0.6)
 CROWD_TARGETS = ("alone", 1 / 1.2), ("alone", 1 / 1.2)
+NO_SLOWER = ("engine", 1 / 1.15), None
 ROWS = [
     Row("`ib_send_lat`, 8 B (µs)", "ib_send_lat 8", against_peer(10, 2)),
     Row("`ib_write_lat`, 8 B (µs)", "ib_write_lat 8", against_peer(10, 2)),
@@ -45,6 +46,16 @@ ROWS = [
     Row("SEND among 1,000 live MRs (% of its time alone)", "live-mrs", CROWD_TARGETS),
     Row("Register, write, deregister (µs)", "register", against_peer(1, 1)),
     Row("Create, connect, destroy two QPs (µs)", "connect", against_peer(1, 1)),
+    Row("64 QPs write at random into 1 GiB (µs)", "shape scattered", (("engine", 2), None)),
+    Row("6,000 QPs send in turn (µs)", "shape qps 6000", (("engine", 3), None)),
+    Row("Random WRITEs over 4,000 MRs (µs)", "shape regions 4000", NO_SLOWER),
+    Row("Random WRITEs over 100,000 MRs (µs)", "shape regions 100000", NO_SLOWER),
+    Row("Register, use once, deregister (µs)", "shape uses 1", NO_SLOWER),
+    *(
+        Row(f"Register, use {uses} times, deregister (µs)", f"shape uses {uses}", NO_SLOWER)
+        for uses in (2, 3, 20, 33)
+    ),
+    Row("All-to-all of 32 processes, 8 rounds (µs)", "shape all-to-all 32", NO_SLOWER),
 ]
 LIMITS = {
     "line": "Cache line, one way (µs)",

@@ -128,6 +128,12 @@ port_active() {
     grep -qs ACTIVE "/sys/class/infiniband/$1/ports/1/state"
 }
 
+# was_direct DIRECT MISSES: at least 95% of the requests that could take a lane did.
+was_direct() {
+    echo "of the eligible requests, $1 took a lane and $(($2 > 0 ? $2 : 0)) did not"
+    (($1 > 0 && $1 >= 19 * $2))
+}
+
 # Emulated guests load every program at the same address, which would hide a confusion between two
 # processes' addresses.
 randomise_addresses() {

@@ -41,17 +41,15 @@ moves() {
     ((sent >= least && received >= least))
 }
 
-# mostly_direct COMMAND...: COMMAND succeeds, and three in four of the requests of softhca0 and
-# softhca1 take the direct path. Wire-up over UD and the first use of each key cannot.
+# mostly_direct COMMAND...: COMMAND succeeds with each key mapped at its first use, and the RC
+# requests of softhca0 and softhca1 take the direct path.
 mostly_direct() {
-    local direct engine hcas=(softhca0 softhca1)
+    local direct misses hcas=(softhca0 softhca1)
     direct=$(port_total hw_counters/direct_requests "${hcas[@]}")
-    engine=$(port_total hw_counters/engine_requests "${hcas[@]}")
-    "$@" || return
-    direct=$(($(port_total hw_counters/direct_requests "${hcas[@]}") - direct))
-    engine=$(($(port_total hw_counters/engine_requests "${hcas[@]}") - engine))
-    echo "$direct requests took the direct path and $engine the engine"
-    ((direct > 3 * engine))
+    misses=$(port_total hw_counters/direct_misses "${hcas[@]}")
+    SOFTHCA_MAP_AFTER=0 "$@" || return
+    was_direct $(($(port_total hw_counters/direct_requests "${hcas[@]}") - direct)) \
+        $(($(port_total hw_counters/direct_misses "${hcas[@]}") - misses))
 }
 
 # have_hcas COUNT: adds what is missing of softhca0 to softhcaCOUNT-1, until the script ends.

@@ -9,24 +9,11 @@
 #include <thread>
 
 using namespace softhca;
-using detail::MappingBudget;
 using fixture::End;
 using fixture::Link;
 using Ids = std::vector<std::uint64_t>;
 
 namespace {
-
-/// Writes 8 bytes, polls, and says whether that took the lane.
-bool writes_directly(Link& link, RemoteAddress to) {
-    const std::uint64_t before = link.a.qp.direct_requests();
-    REQUIRE(link.a.qp.write(link.a.mr.slice(0, 8), to, {.id = 1}));
-    REQUIRE(link.a.drain().size() == 1);
-    return link.a.qp.direct_requests() != before;
-}
-
-bool writes_directly(Link& link) {
-    return writes_directly(link, link.b.mr.remote());
-}
 
 /// Random requests, some of them bad, each with a receive posted for it.
 class Workload {
@@ -161,33 +148,15 @@ TEST_CASE("a warm lane makes no call, and counts its traffic") {
     CHECK(std::ranges::is_sorted(times));
 }
 
-TEST_CASE("a key is mapped at its second use, and never used after its revocation") {
-    Link link;
-    link.warm();
-    MemoryRegion region = link.b.pd.register_memory(link.b.memory, Access::all);
-    const RemoteAddress remote = region.remote();
-    CHECK(!writes_directly(link, remote));
-    CHECK(link.module.calls[SOFTHCA_IOCTL_ATTACH] == 0);
-    CHECK(writes_directly(link, remote));
-
-    REQUIRE(!region.destroy());
-    link.a.memory[0] = 1;
-    for (int i = 0; i < 100; ++i)
-        CHECK(!writes_directly(link, remote));
-    CHECK(link.b.memory[0] == 0);
-    CHECK(link.module.calls[SOFTHCA_IOCTL_ATTACH] <= 3);
-    CHECK(writes_directly(link));
-}
-
-TEST_CASE("a range that wraps or overhangs its window is left to the engine") {
+TEST_CASE("a range that wraps or overhangs its mapping is left to the engine") {
     Link link;
     link.warm();
     const RemoteAddress start = link.b.mr.remote();
-    CHECK(writes_directly(link, start + (link.b.memory.size() - 8)));
-    CHECK(!writes_directly(link, start + (link.b.memory.size() - 7)));
+    CHECK(link.writes_directly(start + (link.b.memory.size() - 8)));
+    CHECK(!link.writes_directly(start + (link.b.memory.size() - 7)));
     for (const std::uint64_t before : {1U, 4U, 8U}) {
-        CHECK(writes_directly(link));
-        CHECK(!writes_directly(link, {start.address - before, start.rkey}));
+        CHECK(link.writes_directly());
+        CHECK(!link.writes_directly({start.address - before, start.rkey}));
     }
 }
 
@@ -210,14 +179,14 @@ TEST_CASE("a refused lane is asked for rarely, and taken again when it is grante
     link.module.refusal = SOFTHCA_REFUSAL_OBSERVED;
     fixture::Module::revoke_lane(link.module.qps.at(link.a.qp.number()));
     for (int i = 0; i < 1000; ++i)
-        REQUIRE(!writes_directly(link));
+        REQUIRE(!link.writes_directly());
     CHECK(link.module.calls[SOFTHCA_IOCTL_GRANT] < 30);
     CHECK_THAT(link.a.qp.lane_refusal(), Catch::Contains("fault rule"));
 
     link.module.refusal = SOFTHCA_REFUSAL_NONE;
     for (int i = 0; i < 66; ++i)
-        writes_directly(link);
-    CHECK(writes_directly(link));
+        link.writes_directly();
+    CHECK(link.writes_directly());
 }
 
 TEST_CASE("no request overtakes one that the engine has") {
@@ -232,7 +201,7 @@ TEST_CASE("no request overtakes one that the engine has") {
     REQUIRE(link.b.receive(link.b.mr.slice(8, 8)));
     link.module.run_all();
     CHECK(link.a.drain_ids() == Ids{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12});
-    CHECK(writes_directly(link));
+    CHECK(link.writes_directly());
 }
 
 TEST_CASE("a poster waits for a busy engine now and then, and ever more rarely if in vain") {
@@ -273,6 +242,17 @@ TEST_CASE("a lane wakes a CQ exactly when its arming matches") {
     CHECK(link.module.total_calls() == 3);
 }
 
+TEST_CASE("a lane yields to a kernel that keeps losing the race for a CQ") {
+    Link link;
+    link.warm();
+    for (End* end : {&link.a, &link.b})
+        link.module.cqs.at(end->cq.handle()).ring.header().arm = SOFTHCA_ARM_YIELD;
+    REQUIRE(link.b.receive({}));
+    REQUIRE(link.a.qp.send({}, {.id = 1}));
+    CHECK(link.module.calls[SOFTHCA_IOCTL_WAKE_PEER_CQ] == 1);
+    CHECK(link.module.calls[SOFTHCA_IOCTL_WAKE_SEND_CQ] == 1);
+}
+
 TEST_CASE("the receive that takes an SRQ below its limit is left to the engine") {
     Link link({.srq = true});
     link.warm();
@@ -285,29 +265,7 @@ TEST_CASE("the receive that takes an SRQ below its limit is left to the engine")
     CHECK(link.module.calls[SOFTHCA_IOCTL_DOORBELL] == 1);
 }
 
-TEST_CASE("windows stay within the lane's table and the process's budget") {
-    const long whole = MappingBudget::instance().left();
-    const long allowed = GENERATE(12L, 4000L);
-    const long withheld = whole - allowed;
-    MappingBudget::instance().give(-withheld);
-    {
-        Link link;
-        std::vector<MemoryRegion> regions;
-        for (int i = 0; i < SOFTHCA_LANE_WINDOWS + 200; ++i) {
-            regions.push_back(link.b.pd.register_memory(link.b.memory, Access::all));
-            int uses = 1;
-            while (!writes_directly(link, regions.back().remote()))
-                REQUIRE(++uses < 30);
-            REQUIRE(MappingBudget::instance().left() >= 0);
-        }
-        CHECK(allowed - MappingBudget::instance().left() ==
-              std::min<long>(allowed, SOFTHCA_LANE_WINDOWS + 1));
-    }
-    MappingBudget::instance().give(withheld);
-    CHECK(MappingBudget::instance().left() == whole);
-}
-
-TEST_CASE("whatever a peer writes into its rings, a sender stays within its windows") {
+TEST_CASE("whatever a peer writes into its rings, a sender stays within its mappings") {
     std::mt19937_64 random(3);
     for (int round = 0; round < 300; ++round) {
         Link link({.bytes = 4096, .srq = round % 2 != 0});

@@ -25,6 +25,15 @@ __u64 token(std::uint32_t number, std::uint32_t position) {
     return SOFTHCA_TOKEN(SOFTHCA_TOKEN_RECV, number, position);
 }
 
+/// Takes the oldest entry if it is a token, and gives it either way.
+__u64 pop(TokenRing& poller) {
+    const TokenRing::Head head = poller.head();
+    const __u64 found = TokenRing::peek(head);
+    if (SOFTHCA_IS_TOKEN(found))
+        poller.drop(head);
+    return found;
+}
+
 } // namespace
 
 TEST_CASE("a token ring is a bounded queue under pushes, pops and purges") {
@@ -42,7 +51,7 @@ TEST_CASE("a token ring is a bounded queue under pushes, pops and purges") {
             // The last producer is seldom used, so its cursor falls laps behind.
             TokenRing& producer = producers[random() % 50 == 0 ? 2 : number % 2];
             const bool has_room = model.size() < entries;
-            REQUIRE(producer.push(token(number, step)) == has_room);
+            REQUIRE(producer.push(producer.view(), token(number, step)) == has_room);
             if (has_room)
                 model.push_back(token(number, step));
         } else if (choice == 20) {
@@ -50,11 +59,14 @@ TEST_CASE("a token ring is a bounded queue under pushes, pops and purges") {
             poller.purge(discard);
             std::erase_if(model, discard);
         } else if (model.empty()) {
-            REQUIRE(!SOFTHCA_IS_TOKEN(poller.pop()));
+            REQUIRE(!SOFTHCA_IS_TOKEN(pop(poller)));
         } else {
-            REQUIRE(poller.pop() == model.front());
+            REQUIRE(pop(poller) == model.front());
             model.pop_front();
         }
+        const __u64 sought = token(number, step - static_cast<std::uint32_t>(random() % 8));
+        REQUIRE(softhca_cq_ring_holds(ring.cq.ring.view(), sought) ==
+                (std::ranges::count(model, sought) != 0));
     }
 }
 
@@ -69,7 +81,7 @@ TEST_CASE("concurrent producers lose no token and keep their order while the pol
         threads.emplace_back([&, number] {
             TokenRing producer = ring.view();
             for (std::uint32_t position = 0; position < each; ++position) {
-                while (!producer.push(token(number, position)))
+                while (!producer.push(producer.view(), token(number, position)))
                     std::this_thread::sleep_for(std::chrono::microseconds(1));
             }
             --producing;
@@ -79,7 +91,7 @@ TEST_CASE("concurrent producers lose no token and keep their order while the pol
     std::uint32_t misplaced = 0;
     for (bool last_look = false;;) {
         poller.purge([](__u64 held) { return SOFTHCA_TOKEN_NUMBER(held) == unwanted; });
-        const __u64 found = poller.pop();
+        const __u64 found = pop(poller);
         if (SOFTHCA_IS_TOKEN(found) && SOFTHCA_TOKEN_NUMBER(found) != unwanted)
             misplaced += SOFTHCA_TOKEN_POSITION(found) != next[SOFTHCA_TOKEN_NUMBER(found)]++;
         if (SOFTHCA_IS_TOKEN(found))
@@ -95,11 +107,75 @@ TEST_CASE("concurrent producers lose no token and keep their order while the pol
 TEST_CASE("a ring's error is reported only after its last token") {
     SharedCq ring(4);
     TokenRing poller = ring.view();
-    REQUIRE(poller.push(token(2, 0)));
+    REQUIRE(poller.push(poller.view(), token(2, 0)));
     poller.set_error(EOVERFLOW);
     CHECK(poller.error() == 0);
-    CHECK(poller.pop() == token(2, 0));
+    CHECK(pop(poller) == token(2, 0));
     CHECK(poller.error() == EOVERFLOW);
+}
+
+TEST_CASE("a shared receive ring gives its receives in order, whatever its hint has become") {
+    constexpr std::uint32_t entries = 16;
+    fixture::Rq queue;
+    queue.make_ring(entries, 0);
+    const softhca_ring_view ring = queue.ring.view();
+    softhca_rq_header& header = queue.ring.header();
+    std::deque<std::uint32_t> posted;
+    std::vector<std::uint32_t> held;
+    __u32 count = header.posted;
+    std::mt19937 random(5);
+
+    for (int step = 0; step < 30'000; ++step) {
+        const auto choice = random() % 10;
+        if (choice < 4) {
+            __u32 position = header.tail;
+            const bool has_room = posted.size() + held.size() < entries / 2;
+            REQUIRE(softhca_rq_ring_reserve(ring, true, count, &position) == has_room);
+            if (has_room) {
+                softhca_rq_ring_post(ring, true, &count, position);
+                posted.push_back(position);
+            }
+        } else if (choice < 7) {
+            REQUIRE(queue.claim(7) == (posted.empty() ? std::nullopt : std::optional(posted[0])));
+            if (!posted.empty()) {
+                held.push_back(posted[0]);
+                posted.pop_front();
+            }
+        } else if (choice < 9 && !held.empty()) {
+            std::swap(held[random() % held.size()], held.back());
+            softhca_rq_ring_free(ring, true, held.back());
+            held.pop_back();
+        } else {
+            // What a consumer stores after a stop of any length, well short of 2^32 receives.
+            const std::array<__u32, 4> ages{entries, 1U << 31, (1U << 31) + 3, -1000U};
+            header.head = header.tail - ages.at(random() % ages.size());
+        }
+    }
+}
+
+TEST_CASE("the tail of a write is its longest ending that is aligned") {
+    alignas(8) std::array<std::byte, 32> target{};
+    for (std::uint32_t start = 0; start < 8; ++start) {
+        for (std::uint32_t length = 1; length <= 24; ++length)
+            REQUIRE(softhca_tail_size(&target.at(start), length) ==
+                    std::min({std::bit_floor(length), 1U << std::countr_zero(start + length), 8U}));
+    }
+}
+
+TEST_CASE("queues are found while another thread makes their table grow") {
+    QueueTable table;
+    std::array<char, 4000> queues{};
+    std::atomic<std::uint32_t> added{0};
+    const std::jthread adder([&] {
+        for (std::uint32_t index = 0; index < queues.size(); added = ++index)
+            table.add(index + 1, &queues.at(index));
+    });
+    int missed = 0;
+    for (std::uint32_t count = 0, turn = 0; count != queues.size(); count = added) {
+        const std::uint32_t index = ++turn % std::max(count, 1U);
+        missed += count != 0 && table.find(index + 1) != &queues.at(index);
+    }
+    CHECK(missed == 0);
 }
 
 TEST_CASE("the table of queues agrees with a map that counts") {

@@ -14,7 +14,9 @@
 
 /* The major is also the abi_version of the uverbs device in sysfs. */
 #define SOFTHCA_ABI_MAJOR 1
-#define SOFTHCA_ABI_MINOR 1
+#define SOFTHCA_ABI_MINOR 2
+/* There is one protocol for lanes. The engine serves the contexts of an older minor. */
+#define SOFTHCA_LANE_MINOR 2
 
 /* In each ioctl header; far above the ids of in-tree drivers. */
 #define SOFTHCA_DRIVER_ID 0x5348

@@ -15,7 +15,10 @@
 #include <softhca/abi.h>
 #include <softhca/rings.h>
 
-/* X(constant, value, text): why a QP has no lane. Values never change. */
+/*
+ * X(constant, value, text): why a QP has no lane or, from COLD on, why its latest
+ * request went to the engine all the same. Values never change.
+ */
 #define SOFTHCA_REFUSAL_LIST(X)							\
 	X(NONE,		0, "granted")						\
 	X(NOT_ASKED,	1, "the QP has not asked for a lane")			\
@@ -33,7 +36,13 @@
 	X(FOREIGN,	13, "another process created the QP")			\
 	X(PATH,		14, "a port, route or P_Key is not in place")		\
 	X(OBSERVED,	15, "a fault rule, capture or check is active")		\
-	X(CQ_ERROR,	16, "a completion queue has overrun")
+	X(CQ_ERROR,	16, "a completion queue has overrun")			\
+	X(OLD_ABI,	17, "one of the contexts has an ABI older than 1.2")	\
+	X(COLD,		18, "the QP or a key has not been used often enough")	\
+	X(BUDGET,	19, "the budget for mappings is spent")			\
+	X(NO_RECEIVE,	20, "the peer had no receive posted")			\
+	X(ENGINE_ONLY,	21, "only the engine runs such a request or key")	\
+	X(INTERRUPTED,	22, "a revocation interrupted the request")
 
 #define SOFTHCA_REFUSAL_CONSTANT(id, value, text) SOFTHCA_REFUSAL_##id = (value),
 enum softhca_refusal { SOFTHCA_REFUSAL_LIST(SOFTHCA_REFUSAL_CONSTANT) };
@@ -47,9 +56,19 @@ enum softhca_lane_flags {
 	SOFTHCA_LANE_TIMESTAMPS = 1 << 4,	/* the peer's CQ wants them */
 };
 
+/* What a lane lets its sender map. */
+enum softhca_window_kind {
+	SOFTHCA_WINDOW_PEER_RQ,
+	SOFTHCA_WINDOW_PEER_CQ,
+	SOFTHCA_WINDOW_LOCAL_KEY,	/* in the QP's own PD */
+	SOFTHCA_WINDOW_REMOTE_KEY,	/* in the peer QP's PD */
+	SOFTHCA_WINDOW_RECV_KEY,	/* in the PD of the peer's receive queue */
+	SOFTHCA_WINDOW_KINDS,
+};
+
 /*
- * Ask for a lane. It replaces any that the QP has, and clears alarm, claim and
- * revoked[]. A refusal is no error: the call succeeds and says why.
+ * Ask for a lane. It replaces any that the QP has, and clears alarm and claim. A
+ * refusal is no error: the call succeeds and says why.
  */
 struct softhca_grant {
 	__u32 qp_num;			/* in; the rest is out */
@@ -65,29 +84,40 @@ struct softhca_grant {
 	__u8 sl;
 	__u8 dlid_path_bits;
 	__u32 reserved;
+	/*
+	 * Minor 2: for each kind, a number from 1 to INT_MAX for the ring or the PD.
+	 * The context's lanes that have the same number share their mappings of it,
+	 * which are revoked with the last such lane.
+	 */
+	__u32 scopes[SOFTHCA_WINDOW_KINDS];
+	__u32 reserved2;
 };
 
-SOFTHCA_ASSERT_SIZE(softhca_grant, 88);
-
-enum softhca_window_kind {
-	SOFTHCA_WINDOW_PEER_RQ,
-	SOFTHCA_WINDOW_PEER_CQ,
-	SOFTHCA_WINDOW_LOCAL_KEY,	/* in the QP's own PD */
-	SOFTHCA_WINDOW_REMOTE_KEY,	/* in the peer QP's PD */
-	SOFTHCA_WINDOW_RECV_KEY,	/* in the PD of the peer's receive queue */
-};
+SOFTHCA_ASSERT_SIZE(softhca_grant, 112);
 
 /*
- * Attach a window to the QP's lane. The result is a descriptor: map it
- * (MAP_SHARED, offset 0, mmap_size bytes) and close it. Unmapping detaches the
- * window. ENOLINK: no lane. ENOKEY: no such key, or one that only the engine
- * serves. ENOSPC: the lane has SOFTHCA_LANE_WINDOWS windows.
+ * Make a set of mappings, for this process alone. The result is a descriptor: map
+ * it (MAP_SHARED, offset 0, mmap_size bytes) for the struct softhca_set_header, and
+ * close it. The set ends when that and all its mappings are unmapped.
+ */
+struct softhca_new_set {
+	__u32 number;			/* out */
+	__u32 mmap_size;		/* out */
+};
+
+SOFTHCA_ASSERT_SIZE(softhca_new_set, 8);
+
+/*
+ * Add to a set a mapping of something that the QP's lane reaches. The result is a
+ * descriptor: map it (MAP_SHARED, offset 0, mmap_size bytes) and close it. Unmapping
+ * ends the mapping. ENOLINK: no lane. ENOKEY: no such key, or one that only the
+ * engine serves. ENOSPC: the set is full, or page tables have used their budget.
  */
 struct softhca_attach {
 	__u32 qp_num;			/* in */
 	__u32 kind;			/* in */
 	__u32 key;			/* in */
-	__u32 index;			/* in: its bit in revoked[], cleared here */
+	__u32 index;			/* in: its bit in the set's revoked[] */
 	__aligned_u64 mmap_size;
 	__aligned_u64 iova;
 	__aligned_u64 length;
@@ -95,9 +125,12 @@ struct softhca_attach {
 	__u32 access;			/* the region's verbs access flags */
 	__u32 writable;			/* whether PROT_WRITE is allowed */
 	__u32 attrs;			/* enum softhca_mr_attrs */
+	/* Minor 2: */
+	__u32 set;			/* in: its number */
+	__u32 reserved;
 };
 
-SOFTHCA_ASSERT_SIZE(softhca_attach, 56);
+SOFTHCA_ASSERT_SIZE(softhca_attach, 64);
 
 /* The send CQ looked full: publish this DIRECT token, or declare overrun. */
 struct softhca_publish {
@@ -139,11 +172,14 @@ SOFTHCA_ASSERT_SIZE(softhca_explain, 16);
 #define SOFTHCA_IOCTL_SETTLE		_IO(SOFTHCA_IOCTL_TYPE, 0xc3)
 /* Give up the lane, if there is one. */
 #define SOFTHCA_IOCTL_RELEASE		_IO(SOFTHCA_IOCTL_TYPE, 0xc4)
+/* The argument is a set's number. Clears STOPPED and FAULTED, and takes the scratch page away. */
+#define SOFTHCA_IOCTL_RESUME_SET	_IO(SOFTHCA_IOCTL_TYPE, 0xc5)
 
 #define SOFTHCA_IOCTL_GRANT	_IOWR(SOFTHCA_IOCTL_TYPE, 0xd0, struct softhca_grant)
 #define SOFTHCA_IOCTL_ATTACH	_IOWR(SOFTHCA_IOCTL_TYPE, 0xd1, struct softhca_attach)
 #define SOFTHCA_IOCTL_PUBLISH	_IOW(SOFTHCA_IOCTL_TYPE, 0xd2, struct softhca_publish)
 #define SOFTHCA_IOCTL_POST	_IOW(SOFTHCA_IOCTL_TYPE, 0xd3, struct softhca_post)
 #define SOFTHCA_IOCTL_EXPLAIN	_IOWR(SOFTHCA_IOCTL_TYPE, 0xd4, struct softhca_explain)
+#define SOFTHCA_IOCTL_NEW_SET	_IOWR(SOFTHCA_IOCTL_TYPE, 0xd5, struct softhca_new_set)
 
 #endif /* SOFTHCA_UAPI_QUEUE_FILE_H */

@@ -10,10 +10,13 @@
  * sending end of a lane. Numbers that verbs defines (opcodes, flags, statuses,
  * QP states) have libibverbs' values.
  *
- * Three wake-ups are store, full fence, load on both sides:
+ * These are store, full fence, load on both sides:
  *   [ARM]   poller: arm, then CQ entry      producer: CQ entry, then arm
  *   [RUN]   poster: tail, then running      engine: running = 0, then tail
  *   [FLUSH] poster: receive, then state     engine: state = ERR, then receive
+ *   [HOLD]  sender: holder, then alarm      kernel: alarm, then holder
+ *
+ * The algorithms are in cq_ring.h and rq_ring.h.
  */
 #ifndef SOFTHCA_UAPI_RINGS_H
 #define SOFTHCA_UAPI_RINGS_H
@@ -34,6 +37,7 @@ enum softhca_phase {
 	SOFTHCA_PHASE_POSTED,		/* the QP number is 0 */
 	SOFTHCA_PHASE_CLAIMED,		/* for the receiving QP named */
 	SOFTHCA_PHASE_DONE,
+	SOFTHCA_PHASE_POLLED,		/* a receive whose token is leaving the CQ */
 };
 
 #define SOFTHCA_SLOT(position, qp_num, phase) \
@@ -146,18 +150,39 @@ SOFTHCA_ASSERT_OFFSET(softhca_send_entry, wr_id, 32);
 SOFTHCA_ASSERT_OFFSET(softhca_send_entry, rc.srq_num, 80);
 SOFTHCA_ASSERT_OFFSET(softhca_send_entry, ud.qp_num, 80);
 
-/* The most windows that one lane holds, those onto rings included. */
-#define SOFTHCA_LANE_WINDOWS 2048
+/* The kernel sets these with an atomic OR: LANE in a send queue, the others in a set. */
+enum softhca_alarm {
+	SOFTHCA_ALARM_LANE = 1 << 0,	/* the lane is gone; the next grant clears it */
+	SOFTHCA_ALARM_WINDOW = 1 << 1,	/* a bit of revoked[] was set; the holder clears it */
+	SOFTHCA_ALARM_FAULTED = 1 << 2,	/* an access has landed in the scratch page */
+	SOFTHCA_ALARM_STOPPED = 1 << 3,	/* every access will, until the set is resumed */
+};
+
+/* The most mappings in one set, those of rings included. */
+#define SOFTHCA_SET_MAPPINGS 16384
 
 /*
- * The kernel sets these with an atomic OR; the sender takes them with an
- * exchange, and only then looks at revoked[].
+ * A set of mappings, which the lanes of one context share: see queue_file.h. A
+ * thread holds it for the length of one request, and only the holder touches its
+ * mappings. FAULTED is therefore exact: the holder's own access has raised it.
  */
-enum softhca_alarm {
-	SOFTHCA_ALARM_LANE = 1 << 0,	/* the lane and all its windows are gone */
-	SOFTHCA_ALARM_WINDOW = 1 << 1,	/* a bit of revoked[] was set */
-	SOFTHCA_ALARM_FAULTED = 1 << 2,	/* an access met a revoked window */
+struct softhca_set_header {
+	/*
+	 * Senders: 0, or the number of the QP whose request is running. Taken by a
+	 * CAS before the QP's alarm is read [HOLD], and cleared with release.
+	 */
+	__u32 holder;
+	__u32 alarm;			/* enum softhca_alarm */
+	__u32 reserved[14];
+
+	/* Both, atomically: mapping m is bit m % 32 of word m / 32. */
+	__u32 revoked[SOFTHCA_SET_MAPPINGS / 32];
 };
+
+SOFTHCA_ASSERT_SIZE(softhca_set_header, 2112);
+
+/* Minor 1 kept the windows in the send queue. This remains as the size of that field. */
+#define SOFTHCA_LANE_WINDOWS 2048
 
 /* Running totals of a QP's direct traffic, for the port counters. */
 struct softhca_lane_counters {
@@ -179,21 +204,23 @@ struct softhca_sq_header {
 	__u32 done;
 	__u32 running;			/* engine: it will look at tail again */
 	__u32 state;			/* kernel: the QP's */
-	__u32 alarm;			/* both: enum softhca_alarm */
+	__u32 alarm;			/* both: SOFTHCA_ALARM_LANE */
 	__u32 reserved1[12];
 
 	/*
 	 * Poster: SOFTHCA_CLAIM() of the peer's receive that it is about to
 	 * claim. Zeroed only once the completion is published and any wake-up
-	 * made, with FAULTED clear. Otherwise it stays for the kernel, which
-	 * reuses or flushes a CLAIMED receive and publishes a DONE one.
+	 * made, with FAULTED clear. Otherwise the poster releases the lane before
+	 * it posts again. At the lane's end the kernel reuses or flushes a
+	 * CLAIMED receive, and publishes a DONE one that its CQ lacks.
 	 */
 	__aligned_u64 claim;
 	struct softhca_lane_counters counters;	/* poster; survive RESET */
-	__u32 reserved2[4];
+	/* Poster: why its latest request went to the engine, as an enum softhca_refusal. */
+	__u32 detour;
+	__u32 reserved2[3];
 
-	/* Both, atomically: window w is bit w % 32 of word w / 32. */
-	__u32 revoked[SOFTHCA_LANE_WINDOWS / 32];
+	__u32 revoked[SOFTHCA_LANE_WINDOWS / 32];	/* unused since minor 2 */
 };
 
 SOFTHCA_ASSERT_SIZE(softhca_sq_header, 448);
@@ -204,19 +231,14 @@ SOFTHCA_ASSERT_OFFSET(softhca_sq_header, revoked, 192);
 /*
  * Receive queue, plain or shared.
  *
- * Post: fill the FREE entry at tail, store POSTED with release, then posted
- * and tail with release. A plain queue is full when that entry is not FREE. A
- * shared one is full when posted - freed is half its entries, and passes over
- * entries that are not FREE; the spare half guarantees that it finds one.
+ * Post: reserve a FREE entry, fill it, and make it POSTED.
  *
- * Consume: start at p = head. While entry p is not POSTED at position p: load
- * tail with acquire; if tail - p <= 0 (signed) the queue is empty; if it is
- * more than a lap, p = tail - entries; else look at p once more and step on.
- * Copy and check the entry, CAS it to CLAIMED, store head = p + 1, place the
+ * Consume: find the oldest POSTED entry, copy and check it, claim it, place the
  * data, fill in the result, CAS it to DONE, and publish a token.
  *
- * Poll: read the result, store FREE with release, and on a shared queue add
- * one to freed atomically.
+ * Poll: read the result, and free the entry. Where lanes reach the CQ, the entry
+ * becomes POLLED before its token is removed. A receive that is still DONE after
+ * its token was not found has therefore never been published.
  */
 
 enum softhca_recv_opcode {
@@ -259,7 +281,7 @@ struct softhca_rq_header {
 	__u32 posted;			/* poster; shared queues only */
 	__u32 reserved0[14];
 
-	__u32 head;			/* consumers: a hint, never too far on */
+	__u32 head;			/* consumers: only a hint */
 	/*
 	 * Kernel: the armed SRQ limit, or 0. A lane leaves an entry to the
 	 * engine if (__u16)(posted - ordinal) < limit.
@@ -277,16 +299,11 @@ SOFTHCA_ASSERT_SIZE(softhca_rq_header, 192);
  * Completion queue. An entry is one 64-bit word: SOFTHCA_CQ_EMPTY() of the
  * 64-bit position that it waits for, or a token that names a queue entry.
  *
- * Produce: CAS the entry at a private cursor from EMPTY(cursor) to the token.
- * If it is something else, load head with acquire. Of the positions from head
- * to head + entries, the filled ones come first: search for the first that is
- * EMPTY. If there is none and head has not moved, the queue is full, which
- * only the kernel may declare. After the CAS, load arm [ARM].
+ * Produce: CAS the entry at the tail from EMPTY to the token, then load arm [ARM].
+ * Only the kernel may declare the queue full.
  *
- * Poll: take the token at head, store EMPTY(head + entries) over it, then
- * store head with release. Ignore a token whose queue is gone or whose entry
- * is not DONE at that position: publishing twice is harmless. The poller owns
- * the filled entries, and purges by moving the survivors towards the tail.
+ * Poll: take the token at head, and vacate its entry. Ignore a token whose queue
+ * is gone, or whose entry is not DONE at that position.
  */
 
 enum softhca_token_kind {
@@ -304,10 +321,15 @@ enum softhca_token_kind {
 #define SOFTHCA_TOKEN_NUMBER(token) ((__u32)(token) >> 8)
 #define SOFTHCA_TOKEN_POSITION(token) ((__u32)((token) >> 32))
 
-/* The poller sets these with an atomic OR; only the kernel clears them. */
+/*
+ * The poller sets the first two with an atomic OR; only the kernel clears them. A
+ * producer that finds a matching bit after its push makes the ioctl that wakes the CQ.
+ */
 enum softhca_arm {
 	SOFTHCA_ARM_SOLICITED = 1 << 0,
 	SOFTHCA_ARM_NEXT = 1 << 1,
+	/* The kernel keeps losing the race for the tail. The ioctl waits until it has won. */
+	SOFTHCA_ARM_YIELD = 1 << 2,
 };
 
 struct softhca_cq_header {

@@ -93,6 +93,7 @@ int query_rt_values(ibv_context* context, ibv_values_ex* values) noexcept {
 }
 
 void free_context(ibv_context* context) noexcept {
+    const detail::NoCancellation guard;
     delete device_of(context);
     Library::get().delete_context(context);
 }
@@ -118,6 +119,7 @@ void open_device(ibv_context* context) {
 }
 
 void* alloc_context(ibv_device* device, int cmd_fd, void* /*private_data*/) noexcept {
+    const detail::NoCancellation guard;
     ibv_context* context = Library::get().new_context(device, cmd_fd);
     if (context == nullptr)
         return nullptr;
@@ -162,6 +164,7 @@ constexpr abi::Driver driver{
 };
 
 [[gnu::constructor]] void register_provider() noexcept {
+    const detail::NoCancellation guard;
     try {
         Library::get().register_driver(driver);
     } catch (const std::exception& reason) {

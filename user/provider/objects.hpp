@@ -173,6 +173,7 @@ void await_acknowledgments(Handle& handle, const std::uint32_t& acknowledged,
     // After the HCA's removal the number delivered is unknown, and given as 0.
     if (delivered == 0)
         return;
+    const detail::NoCancellation guard;
     pthread_mutex_lock(&handle.mutex);
     while (static_cast<std::int32_t>(delivered - acknowledged) > 0)
         pthread_cond_wait(&handle.cond, &handle.mutex);

@@ -12,7 +12,7 @@ TEST_CASE("an interrupted stream of WRITEs leaves only old or new bytes in its t
         {"the source is deregistered", [](Pair& pair) { pair.sender.mr = {}; }}};
 
     for (const auto& [way, interrupt] : ways) {
-        for (int round = 0; round < 3; ++round) {
+        for (int round = 0; round < 4; ++round) {
             INFO(way);
             Pair pair({.hca = "softhca0", .bytes = size}, {.hca = "softhca1", .bytes = 4 * size});
             Side& sender = pair.sender;
@@ -21,6 +21,8 @@ TEST_CASE("an interrupted stream of WRITEs leaves only old or new bytes in its t
             const Sge source = sender.mr.slice(0, size);
             const RemoteAddress to = pair.target.mr.remote();
             REQUIRE(sender.reaches_lane(to));
+            // With another lane to the PD, the mappings outlive this one.
+            const auto other = round % 2 != 0 ? pair.add_lane() : std::pair<QueuePair, QueuePair>();
 
             std::atomic<unsigned> written{0};
             std::jthread writer([&] {

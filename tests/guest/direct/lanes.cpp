@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// Who gets a lane, what it saves, and how it and its windows come and go.
+// Who gets a lane, what it saves, and how it comes and goes.
 #include "guest/direct/side.hpp"
 #include "support/allocations.hpp"
 
@@ -24,7 +24,7 @@ void pin_to(std::size_t cpu) {
 void play(int party, Mode mode, std::uint64_t rounds, Meeting& meeting) {
     constexpr std::uint32_t depth = 512;
     pin_to(static_cast<std::size_t>(party));
-    Side side({party == 0 ? "softhca0" : "softhca1", mode, 2 * depth * 8});
+    Side side({party == 0 ? "softhca0" : "softhca1", mode, 2 * depth * 8, false, std::nullopt});
     CompletionQueue cq(side.device, {.entries = 4 * depth});
     QueuePair qp(side.pd, {.send_cq = &cq, .capacity = {2 * depth, depth, 1, 1, 0}});
     auto* const words = reinterpret_cast<std::uint64_t*>(side.pages.data());
@@ -41,7 +41,7 @@ void play(int party, Mode mode, std::uint64_t rounds, Meeting& meeting) {
 
     std::uint64_t received = 0;
     for (std::uint64_t sent = 0, completed = 0; completed < rounds || received < rounds;) {
-        // The first hundred go one at a time, while the lane and its windows are set up.
+        // The first hundred go one at a time, while the lane and its mappings are set up.
         const std::uint64_t allowed = received + (party == 1 ? 0 : received < 100 ? 1 : depth);
         for (; sent < std::min({allowed, completed + depth, rounds}); ++sent) {
             words[depth + sent % depth] = sent;
@@ -95,14 +95,6 @@ long system_calls(Mode mode, std::uint64_t rounds) {
     }
     // One on entry, and one on return.
     return stops / 2;
-}
-
-std::size_t mapped_windows() {
-    const std::string maps = host::read_file("/proc/self/maps");
-    std::size_t count = 0;
-    for (std::size_t at = 0; (at = maps.find("softhca-window", at)) != std::string::npos; ++at)
-        ++count;
-    return count;
 }
 
 /// Why this process gets no lane to one that has called `prepare`.
@@ -187,7 +179,7 @@ TEST_CASE("a lane goes only to a peer that opted in and has the same rights") {
                Contains("differ in ids"));
 }
 
-TEST_CASE("the lane follows the HCA's setting, and takes its windows with it") {
+TEST_CASE("the lane follows the HCA's setting, and takes its mappings with it") {
     const host::SpareHca hca;
     REQUIRE(host::eventually(
         [&] { return Device::open(hca.name).query_port().state == PortState::active; }));
@@ -195,17 +187,17 @@ TEST_CASE("the lane follows the HCA's setting, and takes its windows with it") {
     const RemoteAddress to = pair.target.mr.remote();
     for (int round = 0; round < 3; ++round) {
         REQUIRE(pair.sender.reaches_lane(to));
-        CHECK(mapped_windows() == 4);
+        CHECK(mappings() == 2);
         hca.set("features", "-direct");
         for (int i = 0; i < 100; ++i)
             REQUIRE(!pair.sender.writes_directly(to));
         CHECK_THAT(pair.sender.qp.lane_refusal(), Contains("off on one of the HCAs"));
-        CHECK(mapped_windows() == 0);
+        CHECK(mappings() == 0);
         hca.set("features", "+direct");
     }
     REQUIRE(pair.sender.reaches_lane(to));
     REQUIRE(!pair.sender.qp.destroy());
-    CHECK(mapped_windows() == 0);
+    CHECK(mappings() == 0);
 }
 
 TEST_CASE("SOFTHCA_DEBUG=lane says why a QP has no lane, once") {
@@ -230,49 +222,6 @@ TEST_CASE("SOFTHCA_DEBUG=lane says why a QP has no lane, once") {
     CHECK_THAT(log_with("lanes"), Contains("no category 'lanes'"));
 }
 
-TEST_CASE("a key that is used once is not mapped, and a deregistered one is unmapped") {
-    Pair pair;
-    REQUIRE(pair.sender.reaches_lane(pair.target.mr.remote()));
-    const std::size_t before = mapped_windows();
-    MemoryRegion region = pair.target.register_pages();
-    CHECK(!pair.sender.writes_directly(region.remote()));
-    CHECK(mapped_windows() == before);
-    CHECK(pair.sender.reaches_lane(region.remote()));
-    CHECK(mapped_windows() == before + 1);
-
-    region = {};
-    CHECK(pair.sender.writes_directly(pair.target.mr.remote()));
-    CHECK(mapped_windows() == before);
-}
-
-TEST_CASE("windows are evicted when the lane's table or the process's budget is full") {
-    auto& budget = detail::MappingBudget::instance();
-    const long allowed = GENERATE(10L, 4000L);
-    const long withheld = budget.left() - allowed;
-    const int count = allowed == 10 ? 40 : SOFTHCA_LANE_WINDOWS + 20;
-    budget.give(-withheld);
-    {
-        Pair pair({"softhca0"}, {.hca = "softhca1", .bytes = 8 * host::page});
-        std::vector<MemoryRegion> regions;
-        for (int i = 0; i < count; ++i)
-            regions.emplace_back(pair.target.pd, pair.target.pages.data() + 8 * i, 8, Access::all);
-        // The first ones again at the end, long after their eviction.
-        for (int i = 0; i < count + 10; ++i) {
-            const MemoryRegion& region = regions[static_cast<std::size_t>(i % count)];
-            std::memcpy(pair.sender.pages.data(), &i, sizeof(i));
-            do
-                std::memset(region.data(), 0xff, 8);
-            while (!pair.sender.writes_directly(region.remote()));
-            REQUIRE(std::memcmp(region.data(), pair.sender.pages.data(), 8) == 0);
-        }
-        // The table of windows is itself a mapping.
-        CHECK(static_cast<long>(mapped_windows()) ==
-              std::min<long>(allowed - 1, SOFTHCA_LANE_WINDOWS));
-    }
-    CHECK(budget.left() == allowed);
-    budget.give(withheld);
-}
-
 TEST_CASE("a memory window's key goes to the engine, and the lane stays") {
     Pair pair;
     const MemoryRegion region = pair.target.pd.register_memory(
@@ -286,11 +235,13 @@ TEST_CASE("a memory window's key goes to the engine, and the lane stays") {
         REQUIRE(!pair.sender.writes_directly({region.iova() + 64, window.rkey()}));
     CHECK(pair.target.pages.data()[64] == 'w');
     CHECK(pair.sender.qp.lane_refusal() == nullptr);
+    CHECK(shown_path(pair.sender, pair.sender.qp.number()) == "engine ENGINE_ONLY");
 }
 
 TEST_CASE("a send queue that is kept full of long writes gets onto the lane") {
     constexpr std::uint32_t size = 1 << 20;
-    Pair pair({.hca = "softhca0", .bytes = size}, {.hca = "softhca1", .bytes = size});
+    Pair pair({.hca = "softhca0", .bytes = size, .map_after = std::nullopt},
+              {.hca = "softhca1", .bytes = size});
     Side& sender = pair.sender;
     REQUIRE(host::eventually([&] {
         if (!sender.qp.write(sender.mr.slice(0, size), pair.target.mr.remote(), {.id = 0}))
@@ -350,12 +301,54 @@ TEST_CASE("lanes from several threads share an SRQ, and its limit raises one eve
     }
 }
 
-TEST_CASE("a child of fork inherits no window, and leaves its parent's lane alone") {
+TEST_CASE("an SRQ goes on after a sender has stored a hint that is 2^31 receives old") {
+    const Mode mode = GENERATE(Mode::direct, Mode::doorbell);
+    Pair pair({"softhca0", mode}, {.hca = "softhca1", .srq = true});
+    softhca_rq_header& header = detail::Internals::state(pair.target.srq)->queue.header();
+    for (std::uint64_t id = 0; id < 20; ++id) {
+        pair.target.receive({}, id).check();
+        header.head = header.tail - (1U << 31) - 5;
+        pair.sender.qp.send({}, {.id = id}).check();
+        pair.sender.succeed();
+        CHECK(pair.target.succeed().id == id);
+    }
+    CHECK((pair.sender.qp.direct_requests() != 0) == (mode == Mode::direct));
+}
+
+TEST_CASE("lanes and the engine that race for one CQ do not overrun it") {
+    constexpr std::uint32_t each = 3000;
+    Side target({"softhca1"});
+    CompletionQueue cq(target.device, {.entries = 3 * each});
+    std::vector<std::unique_ptr<Side>> senders;
+    std::vector<QueuePair> qps;
+    for (const Mode mode : {Mode::direct, Mode::direct, Mode::doorbell}) {
+        senders.push_back(std::make_unique<Side>(Shape{"softhca0", mode}));
+        qps.emplace_back(target.pd, QpOptions{.send_cq = &cq, .capacity = {1, each, 1, 1, 0}});
+        connect(senders.back()->qp, qps.back());
+        qps.back().post_receives(std::vector<ReceiveRequest>(each)).check();
+    }
+    {
+        std::vector<std::jthread> threads;
+        for (const auto& sender : senders)
+            threads.emplace_back([side = sender.get()] {
+                for (std::uint32_t i = 0; i < each; ++i) {
+                    side->qp.send({}, {.id = 0}).check();
+                    side->succeed();
+                }
+            });
+    }
+    std::uint32_t received = 0;
+    (void)cq.poll(UINT32_MAX, [&](const Completion& done) { received += done.ok(); });
+    CHECK(received == 3 * each);
+    CHECK(cq.poll().error() == std::errc{});
+}
+
+TEST_CASE("a child of fork inherits no mapping, and leaves its parent's lane alone") {
     auto pair = std::make_unique<Pair>();
     REQUIRE(pair->sender.reaches_lane(pair->target.mr.remote()));
     host::Child child([&] {
-        if (mapped_windows() != 0)
-            throw std::runtime_error("a window was inherited");
+        if (mappings() != 0)
+            throw std::runtime_error("a mapping was inherited");
         pair.reset();
     });
     CHECK(child.wait() == 0);

@@ -2,177 +2,54 @@
 // A lane's three promises, at each step of a request and under a running copy: after a revocation
 // has returned no byte lands; nothing happens twice; and a sender that is stopped or dead neither
 // holds up other QPs nor loses a receive.
-#include "guest/direct/side.hpp"
+#include "guest/direct/trial.hpp"
 
 #include <set>
 
 using namespace direct;
-using detail::Step;
 
 namespace {
 
-/// It spans pages, and ends on a word for one piece and within one for two.
-const auto length = static_cast<std::uint32_t>(2 * host::page);
-constexpr std::uint64_t addend = 5;
-
-struct Operation {
-    Opcode opcode;
-    bool two_pieces;
-    /// How many steps it passes on a lane.
-    int steps;
-
-    bool is_atomic() const { return opcode == Opcode::fetch_add || opcode == Opcode::compare_swap; }
-    bool fetches() const { return is_atomic() || opcode == Opcode::read; }
-    bool needs_receive() const { return !fetches() && opcode != Opcode::write; }
-    std::uint32_t size() const { return is_atomic() ? 8 : length - two_pieces; }
-
-    void post(Side& sender, RemoteAddress to) const {
-        const std::array halves{sender.mr.slice(0, 3), sender.mr.slice(3, size() - 3)};
-        const Sge whole = sender.mr.slice(0, size());
-        SendRequest request{1, opcode, SendFlags::signaled, {&whole, 1}, to};
-        if (two_pieces)
-            request.sges = halves;
-        request.compare_add = opcode == Opcode::fetch_add ? addend : 0;
-        request.swap = addend;
-        sender.qp.post(request).check();
-    }
-};
-
-const std::vector<Operation> operations{
-    {Opcode::write, false, 5},     {Opcode::write, true, 5},
-    {Opcode::send, false, 9},      {Opcode::send, true, 9},
-    {Opcode::read, false, 3},      {Opcode::write_with_immediate, false, 11},
-    {Opcode::fetch_add, false, 4}, {Opcode::compare_swap, true, 4}};
-
-std::uint64_t first_word(const Side& side) {
-    std::uint64_t word = 0;
-    std::memcpy(&word, side.pages.data(), sizeof(word));
-    return word;
-}
-
-void fill(const Side& side, char value) {
-    std::ranges::fill(side.pages.span(), value);
-}
-
-/// Renews the QPs and regions of a pair, and brings `operation` onto the lane.
-void renew(Pair& pair, const Operation& operation) {
-    for (Side* side : {&pair.sender, &pair.target}) {
-        side->qp = side->make_qp();
-        side->mr = side->register_pages();
-    }
-    connect(pair.sender.qp, pair.target.qp);
-    for (int direct = 0; direct < 2;) {
-        const std::uint64_t before = pair.sender.qp.direct_requests();
-        if (operation.needs_receive())
-            pair.target.receive(pair.target.mr.slice(0, length)).check();
-        operation.post(pair.sender, pair.target.mr.remote());
-        pair.sender.succeed();
-        if (operation.needs_receive())
-            pair.target.succeed();
-        direct += pair.sender.qp.direct_requests() != before;
-    }
-}
-
-/// One request, with something done to it at one of its steps.
-struct Trial {
-    Trial(Pair& pair, const Operation& what)
-        : sender(pair.sender), target(pair.target), operation(what) {
-        renew(pair, operation);
-        fill(sender, 's');
-        fill(target, operation.is_atomic() ? '\0' : 't');
-        for (std::uint64_t id = 1; id <= 3; ++id)
-            target.receive(target.mr.slice(0, length), id).check();
-    }
-
-    /// Posts the request. The sender stands still at the nth step while `disturb` runs.
-    void post(int nth, const std::function<void()>& disturb) {
-        const RemoteAddress to = target.mr.remote();
-        int steps = 0;
-        const Hook hook([&](int count, Step step) {
-            steps = count + 1;
-            committed = committed || (count <= nth && step == Step::committed);
-            if (count == nth) {
-                disturb();
-                sender_then = sender.contents();
-                target_then = target.contents();
-            }
-        });
-        operation.post(sender, to);
-        REQUIRE(steps > nth);
-        REQUIRE(steps <= operation.steps);
-    }
-
-    /// Whether all of the request's effect is there, once.
-    bool has_landed() const {
-        if (operation.is_atomic())
-            return first_word(target) == addend && first_word(sender) == 0;
-        const std::string moved(operation.size(), operation.fetches() ? 't' : 's');
-        return (operation.fetches() ? sender : target).contents().starts_with(moved);
-    }
-
-    /// Stops the target's QP. Each receive must complete once, in order; how many succeeded?
-    int receives_used() {
-        target.qp.modify({.state = QpState::error});
-        int used = 0;
-        for (std::uint64_t id = 1; id <= 3; ++id) {
-            const Completion done = target.next();
-            CHECK(done.id == id);
-            CHECK((!done.ok() || done.length == operation.size()));
-            used += done.ok();
-        }
-        CHECK(target.cq.poll().empty());
-        return used;
-    }
-
-    /// The sender's verdict and the target's must agree with each other and with the memory.
-    void check_outcome(const Completion& done) {
-        INFO(to_string(done));
-        CHECK((!done.ok() || has_landed()));
-        if (!done.ok() && operation.opcode == Opcode::write)
-            CHECK(target.pages.data()[operation.size() - 1] == 't');
-        CHECK(receives_used() == (done.ok() && operation.needs_receive()));
-        CHECK(sender.cq.poll().empty());
-    }
-
-    Side& sender;
-    Side& target;
-    Operation operation;
-    bool committed = false; ///< Before the disturbance.
-    std::string sender_then;
-    std::string target_then;
-};
-
-void at_every_step(const std::function<void(Trial&, int)>& run) {
+/// A lone lane takes its mappings with it. One of two leaves them, and has its set stopped.
+void at_every_step(const std::function<void(Trial&, int)>& run, bool resizes_cq = false) {
+    const bool alone = GENERATE(true, false);
     Pair pair;
+    CompletionQueue apart(pair.target.device);
+    std::pair<QueuePair, QueuePair> other;
+    if (!alone)
+        other = pair.add_lane(resizes_cq ? &apart : nullptr);
     for (const Operation& operation : operations) {
         for (int nth = 0; nth < operation.steps; ++nth) {
-            INFO(to_string(operation.opcode)
-                 << (operation.two_pieces ? " of two pieces" : "") << ", step " << nth);
+            INFO(to_string(operation.opcode) << (operation.two_pieces ? " of two pieces" : "")
+                                             << ", step " << nth << (alone ? ", alone" : ""));
             Trial trial(pair, operation);
             run(trial, nth);
         }
     }
+    CHECK((alone || other.first.lane_refusal() == nullptr));
 }
 
 } // namespace
 
 TEST_CASE("a request whose lane goes at any step succeeds exactly once, and the lane comes back") {
-    at_every_step([](Trial& trial, int nth) {
-        const bool is_write = trial.operation.opcode == Opcode::write;
-        trial.post(nth, [&] {
-            trial.target.cq.resize(256);
-            // The target has seen the last byte, and uses the memory again.
-            if (is_write && trial.committed && trial.has_landed())
-                fill(trial.target, 'r');
-        });
-        const Completion done = trial.sender.next();
-        CHECK(done.ok());
-        const bool reused = is_write && trial.committed;
-        CHECK((!reused || trial.target.contents().find_first_not_of('r') == std::string::npos));
-        CHECK(trial.sender.reaches_lane(trial.target.mr.remote(length)));
-        if (!reused)
-            trial.check_outcome(done);
-    });
+    at_every_step(
+        [](Trial& trial, int nth) {
+            const bool is_write = trial.operation.opcode == Opcode::write;
+            trial.post(nth, [&] {
+                trial.target.cq.resize(256);
+                // The target has seen the last byte, and uses the memory again.
+                if (is_write && trial.committed && trial.has_landed())
+                    fill(trial.target, 'r');
+            });
+            const Completion done = trial.sender.next();
+            CHECK(done.ok());
+            const bool reused = is_write && trial.committed;
+            CHECK((!reused || trial.target.contents().find_first_not_of('r') == std::string::npos));
+            CHECK(trial.sender.reaches_lane(trial.target.mr.remote(length)));
+            if (!reused)
+                trial.check_outcome(done);
+        },
+        true);
 }
 
 TEST_CASE("no byte lands after the target's region is deregistered at any step") {
@@ -315,7 +192,7 @@ TEST_CASE("the receive that a killed sender committed raises its event") {
     QueuePair qp(target.pd, {.send_cq = &cq});
     const host::Shared<Meeting> meeting;
     host::Child child([&] {
-        Side sender({"softhca0"});
+        Side sender({.hca = "softhca0", .map_after = 0});
         meeting->meet(0, sender.card(), sender.qp);
         meeting->pass(6);
         const Hook hook([&](int, Step step) {
@@ -364,6 +241,7 @@ TEST_CASE("a revocation under a running copy stops it at once") {
         target.mr = target.register_pages({.relaxed = way.first == std::string("flush")});
         const RemoteAddress to = target.mr.remote();
         REQUIRE(sender.reaches_lane(to));
+        const auto other = pair.add_lane();
 
         std::atomic<int> begun{0};
         std::atomic<bool> returned{false};

@@ -9,7 +9,9 @@
 #include <catch2/catch.hpp>
 #include <softhca/softhca.hpp>
 
+#include <iterator>
 #include <map>
+#include <sstream>
 #include <thread>
 
 namespace direct {
@@ -21,7 +23,16 @@ struct Shape {
     Mode mode = Mode::direct;
     std::size_t bytes = 4 * host::page;
     bool srq = false;
+    /// Most tests are not about the wait for a mapping. Without a value, it is the runtime's own.
+    std::optional<std::uint8_t> map_after = 1;
 };
+
+inline Device open_device(const Shape& shape) {
+    Device device = Device::open(shape.hca, {.mode = shape.mode});
+    if (shape.map_after)
+        detail::Internals::state(device)->map_after = *shape.map_after;
+    return device;
+}
 
 /// What one process tells another about its side.
 struct Card {
@@ -31,7 +42,7 @@ struct Card {
 
 struct Side {
     explicit Side(const Shape& shape)
-        : device(Device::open(shape.hca, {.mode = shape.mode})), pages(shape.bytes),
+        : device(open_device(shape)), pages(shape.bytes),
           srq(shape.srq ? SharedReceiveQueue(pd, {.max_wr = 8, .max_sge = 2})
                         : SharedReceiveQueue()) {}
 
@@ -98,9 +109,41 @@ struct Pair {
         connect(sender.qp, target.qp);
     }
 
+    /// Another connection between the two, with a lane that has been used. The sides keep theirs.
+    std::pair<QueuePair, QueuePair> add_lane(CompletionQueue* target_cq = nullptr) {
+        QueuePair from = std::exchange(sender.qp, sender.make_qp());
+        QueuePair to(target.pd, {.send_cq = target_cq ? target_cq : &target.cq});
+        connect(sender.qp, to);
+        if (!sender.reaches_lane(target.mr.remote(target.pages.size() - 8)))
+            throw std::runtime_error("a connection got no lane");
+        return {std::exchange(sender.qp, std::move(from)), std::move(to)};
+    }
+
     Side sender;
     Side target;
 };
+
+/// Those of the direct path, in this process.
+inline std::size_t mappings() {
+    const std::string maps = host::read_file("/proc/self/maps");
+    std::size_t count = 0;
+    for (std::size_t at = 0; (at = maps.find("softhca-window", at)) != std::string::npos; ++at)
+        ++count;
+    return count;
+}
+
+/// The path and the reason that `softhca top` shows for a QP, as in "engine COLD".
+inline std::string shown_path(const Side& side, std::uint32_t qp_number) {
+    std::istringstream lines(
+        host::read_file("/sys/class/infiniband/" + side.device.name() + "/device/qps"));
+    for (std::string line; std::getline(lines, line);) {
+        std::istringstream columns(line);
+        const std::vector<std::string> words(std::istream_iterator<std::string>(columns), {});
+        if (std::stoul(words.at(0)) == qp_number)
+            return words.at(6) + " " + words.at(7);
+    }
+    return "absent";
+}
 
 /// Where two processes meet. It lives in host::Shared.
 struct Meeting {

@@ -102,6 +102,7 @@ void lanes(const Arguments&) {
     const End& near = pair.near;
     exhaust("grant", [&] { near.grant(near.qp); });
     pair.open_lane();
+    exhaust("new_set", [&] { near.set(); });
     exhaust("attach", [&] {
         const Ring window =
             near.map_window(near.qp, SOFTHCA_WINDOW_REMOTE_KEY, pair.far.region.key);
@@ -112,6 +113,7 @@ void lanes(const Arguments&) {
     exhaust(
         "a fault on a revoked window", [&] { shared(window.bytes()[1]) = 1; },
         [&] {
+            check(near.control(SOFTHCA_IOCTL_RESUME_SET, near.set()), "resume_set");
             window = near.map_window(near.qp, SOFTHCA_WINDOW_REMOTE_KEY, pair.far.region.key);
             pair.open_lane();
         });

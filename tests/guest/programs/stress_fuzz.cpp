@@ -383,13 +383,19 @@ private:
         if (grant.refusal != SOFTHCA_REFUSAL_NONE)
             return;
         ++tally_.lanes;
+        // As if in the middle of a request, so that a revocation stops the set.
+        if (dice.one_in(2))
+            shared(site.set_header().header<softhca_set_header>().holder) = link.near.qp.number;
+        else if (dice.one_in(4))
+            scribble_on(site.set_header());
+        if (!dice.one_in(4))
+            site.control(SOFTHCA_IOCTL_RESUME_SET, mostly(site.set()));
         for (std::uint32_t kind = 0; kind <= SOFTHCA_WINDOW_RECV_KEY; ++kind) {
             Site& owner = *(kind == SOFTHCA_WINDOW_LOCAL_KEY ? link.near : link.far).site;
-            softhca_attach window{};
-            window.qp_num = link.near.qp.number;
-            window.kind = mostly(kind);
-            window.key = mostly(owner.regions.any().key);
-            window.index = mostly(kind);
+            softhca_attach window =
+                site.wish(link.near.qp, mostly(kind), mostly(owner.regions.any().key));
+            window.index = mostly(window.index);
+            window.set = mostly(window.set);
             const Fd file = site.attach(window);
             const softhca_ring_info whole{0, static_cast<__u32>(window.mmap_size), 0, 0, 0};
             ++tally_.windows;
@@ -409,7 +415,8 @@ private:
         auto command = dice.pick<unsigned long>(
             {SOFTHCA_IOCTL_DOORBELL, SOFTHCA_IOCTL_WAKE_SEND_CQ, SOFTHCA_IOCTL_WAKE_PEER_CQ,
              SOFTHCA_IOCTL_SETTLE, SOFTHCA_IOCTL_RELEASE, SOFTHCA_IOCTL_GRANT, SOFTHCA_IOCTL_ATTACH,
-             SOFTHCA_IOCTL_PUBLISH, SOFTHCA_IOCTL_POST, SOFTHCA_IOCTL_EXPLAIN});
+             SOFTHCA_IOCTL_PUBLISH, SOFTHCA_IOCTL_POST, SOFTHCA_IOCTL_EXPLAIN,
+             SOFTHCA_IOCTL_NEW_SET, SOFTHCA_IOCTL_RESUME_SET});
         std::array<std::uint32_t, 64> argument{mostly(link.near.qp.number, 8)};
         const bool by_address = _IOC_SIZE(command) != 0;
         if (dice.one_in(2))

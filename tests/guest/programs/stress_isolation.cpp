@@ -105,8 +105,7 @@ void contexts(const Arguments&) {
     }
 
     // The lane is still there. Its windows are for the process that attached them.
-    softhca_attach window{};
-    window.qp_num = owner.qp.number;
+    softhca_attach window = owner.wish(owner.qp, SOFTHCA_WINDOW_PEER_RQ);
     const Fd file = owner.attach(window);
     const softhca_ring_info whole{0, static_cast<__u32>(window.mmap_size), 0, 0, 0};
     const Ring mapped = Context::map(file.get(), whole, true);
@@ -115,6 +114,8 @@ void contexts(const Arguments&) {
             expect_errno(make_writable(*ring), ENOMEM, "a mapping of the parent");
         expect_errno(mapping_refusal(file.get(), whole, false), EPERM, "an inherited window");
         expect(owner.grant(owner.qp).refusal == SOFTHCA_REFUSAL_FOREIGN, "a child got a lane");
+        expect_errno(owner.control(SOFTHCA_IOCTL_RESUME_SET, owner.set()), ENOENT,
+                     "resuming the parent's set");
     }).join();
 }
 
@@ -203,8 +204,7 @@ void read_only(const Arguments&) {
            "a read-only window was written through /proc");
     expect_errno(refusal_of([&] { near.reg_mr(near.pd, window.bytes(), 0); }), EFAULT,
                  "pinning a window");
-    softhca_attach request{
-        near.qp.number, SOFTHCA_WINDOW_REMOTE_KEY, region.key, 1, 0, 0, 0, 0, 0, 0, 0};
+    softhca_attach request = near.wish(near.qp, SOFTHCA_WINDOW_REMOTE_KEY, region.key);
     expect_errno(mapping_refusal(near.attach(request).get(), window.info, true), EPERM,
                  "a writable mapping of a read-only window");
     expect_errno(window_refusal(near, SOFTHCA_WINDOW_RECV_KEY, region.key), ENOKEY, "a receive");
@@ -271,6 +271,15 @@ void fresh_memory(const Arguments&) {
     expect(is_all(window.bytes(), 0), "a revoked window shows something");
     std::memset(window.bytes().data(), 1, window.info.mmap_size);
     expect(is_all(pair.far.memory.span(), mark), "a revoked window still reaches its region");
+
+    // The last lane to a PD takes its mappings along, whatever the sender says that it holds.
+    check(pair.near.control(SOFTHCA_IOCTL_RESUME_SET, pair.near.set()), "resume_set");
+    const Region again = pair.far.reg_mr(pair.far.pd, pair.far.memory.span());
+    const Ring kept = pair.near.map_window(pair.near.qp, SOFTHCA_WINDOW_REMOTE_KEY, again.key);
+    expect(is_all(kept.bytes(), mark), "a resumed set does not show the region");
+    pair.far.move(pair.far.qp, IBV_QPS_ERR);
+    std::memset(kept.bytes().data(), 1, kept.info.mmap_size);
+    expect(is_all(pair.far.memory.span(), mark), "a mapping outlived the last lane to its PD");
 }
 
 std::size_t pinned_bytes() {

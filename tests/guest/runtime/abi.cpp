@@ -48,6 +48,13 @@ int create_context_with(Words driver_data, detail::Buffer driver_response) {
     return error;
 }
 
+/// There is one protocol for lanes, which an older minor does not have.
+bool is_served_by_engine(Loopback& loop) {
+    return !loop.writes_directly(loop.region.remote(64)) &&
+           loop.write(loop.region.remote(64)).ok() &&
+           std::string_view(loop.from.lane_refusal()).ends_with("older than 1.2");
+}
+
 } // namespace
 
 TEST_CASE("each side uses only the minor version and features that both offered") {
@@ -63,7 +70,7 @@ TEST_CASE("each side uses only the minor version and features that both offered"
         CHECK(loop.device.features() == (Features::all & ~Features::dmasync));
         CHECK(register_dmasync(loop) == EOPNOTSUPP);
         CHECK(register_with(loop, {0, SOFTHCA_MR_ATTR_DMASYNC}) == EOPNOTSUPP);
-        CHECK(loop.writes_directly(loop.region.remote(64)));
+        CHECK(is_served_by_engine(loop));
     }
     SECTION("a newer runtime") {
         Loopback loop{Device::open(
@@ -80,7 +87,7 @@ TEST_CASE("each side uses only the minor version and features that both offered"
         CHECK(loop.device.abi_minor() == 0);
         CHECK_FALSE(has(loop.device.features(), Features::dmasync));
         CHECK(register_dmasync(loop) == EOPNOTSUPP);
-        CHECK(loop.writes_directly(loop.region.remote(64)));
+        CHECK(is_served_by_engine(loop));
     }
     SECTION("a runtime that asks for less") {
         const Loopback loop{Device::open("softhca0", {.abi = {.features = Features::ud}})};
@@ -138,7 +145,7 @@ TEST_CASE("the device page cannot be written") {
 TEST_CASE("a write into a DMASYNC region is seen after earlier relaxed writes") {
     const auto mode = GENERATE(Mode::direct, Mode::doorbell, Mode::kernel);
     Loopback loop{Device::open("softhca0", {.mode = mode})};
-    constexpr std::uint64_t rounds = 50;
+    constexpr std::uint64_t rounds = 100;
     const auto size = static_cast<std::uint32_t>(loop.memory.size());
     const host::Pages data{size};
     std::atomic<std::uint64_t> flag = 0, checked = 0;

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <random>
 #include <set>
+#include <thread>
 
 using namespace verbs;
 
@@ -242,7 +243,137 @@ void check_agreement(const Setting& setting, unsigned seeds, unsigned steps) {
                                IBV_WC_RNR_RETRY_EXC_ERR});
 }
 
+/// Looks at the target of one WRITE at a time, from another thread. Before it, every byte is the
+/// round's number, and it writes the next number.
+class Watcher {
+public:
+    struct Round {
+        const char* data;
+        std::size_t length;
+        char old;
+    };
+
+    /// Returns once the thread has looked.
+    void start(const Round& round) {
+        round_ = round;
+        const unsigned before = looks_;
+        watching_ = true;
+        host::await([&] { return looks_ != before; });
+    }
+
+    /// What was wrong, if anything.
+    std::string stop() {
+        watching_ = false;
+        const std::lock_guard guard(looking_);
+        look();
+        return std::exchange(fault_, {});
+    }
+
+private:
+    template <class Word>
+    static std::string load_ending(const char* end) {
+        const Word word = __atomic_load_n(reinterpret_cast<const Word*>(end) - 1, __ATOMIC_ACQUIRE);
+        return {reinterpret_cast<const char*>(&word), sizeof(word)};
+    }
+
+    void look() {
+        const auto [data, length, old] = round_;
+        const char* end = data + length;
+        const auto fits = [&, size = length](std::size_t bytes) {
+            return size >= bytes && reinterpret_cast<std::uintptr_t>(end) % bytes == 0;
+        };
+        const std::string tail = fits(8)   ? load_ending<std::uint64_t>(end)
+                                 : fits(4) ? load_ending<std::uint32_t>(end)
+                                 : fits(2) ? load_ending<std::uint16_t>(end)
+                                           : load_ending<std::uint8_t>(end);
+        const std::string bytes(data, length);
+        const char allowed[] = {old, static_cast<char>(old + 1)};
+        if (tail.find_first_not_of(tail[0]) != tail.npos)
+            fault_ = "the tail was torn";
+        else if (bytes.find_first_not_of(allowed, 0, 2) != bytes.npos)
+            fault_ = "a byte was neither old nor new";
+        else if (tail[0] != old && bytes.find(old) != bytes.npos)
+            fault_ = "the tail landed before the rest";
+    }
+
+    Round round_{};
+    std::string fault_;
+    std::mutex looking_;
+    std::atomic<bool> watching_{false};
+    std::atomic<unsigned> looks_{0};
+    std::jthread thread_{[this](const std::stop_token& stop) {
+        while (!stop.stop_requested()) {
+            const std::unique_lock guard(looking_, std::try_to_lock);
+            if (guard && watching_) {
+                look();
+                ++looks_;
+            } else {
+                std::this_thread::sleep_for(std::chrono::microseconds(200));
+            }
+        }
+    }};
+};
+
 } // namespace
+
+TEST_CASE("a watched target shows only old or new bytes, and its tail last, on both paths") {
+    constexpr std::size_t size = 256 * 1024;
+    const Each setting{Each::mode_only};
+    Pair pair{setting, {.node = {.memory = size}}};
+    const auto other_lane = pair.add_connection();
+    const auto &a = pair.a, &b = pair.b;
+    const host::Counter direct{setting.first, "direct_requests"};
+    Watcher watcher;
+    std::mt19937 random(1);
+    const auto below = [&](std::size_t limit) { return random() % limit; };
+
+    for (int round = 0; round < 80; ++round) {
+        // Some end just past a packet, or a burst of them.
+        const std::array<std::size_t, 3> bases{0, 64 * 1024, below(size / 2)};
+        const std::size_t length = bases.at(below(3)) + 1 + below(12);
+        const std::size_t offset = 64 + (below(2) != 0 ? -length % 8 : below(8));
+        const std::size_t cut = length - below(std::min<std::size_t>(length, 10));
+        const auto way = below(6);
+        INFO("round " << round << ": " << length << " bytes, cut at " << cut << ", way " << way);
+
+        const auto old = static_cast<char>(1 + round);
+        std::memset(b.memory.data() + offset, old, length);
+        std::memset(a.memory.data(), old + 1, length);
+        auto source = a.pd->register_memory(a.memory.data(), size, 0);
+        auto target = b.pd->register_memory(b.memory.data(), size, full_access);
+        const auto piece = [&](std::size_t from, std::size_t to) {
+            return ibv_sge{a.remote(from).addr, std::uint32_t(to - from), source->lkey()};
+        };
+        const auto write = write_wr(1, {piece(0, cut), piece(cut, length)},
+                                    {b.remote(offset).addr, target->rkey()});
+        pair.warm(write_wr(0, {piece(0, 1)}, {b.remote(0).addr, target->rkey()}));
+
+        watcher.start({b.memory.data() + offset, length, old});
+        {
+            const std::jthread interrupter([&, wait = below(300)] {
+                std::this_thread::sleep_for(std::chrono::microseconds(wait));
+                if (way == 0)
+                    source.reset();
+                else if (way == 1)
+                    target.reset();
+                else if (way == 2)
+                    move_to(*b.qp, IBV_QPS_ERR);
+            });
+            std::this_thread::sleep_for(std::chrono::microseconds(below(100)));
+            a.post(write);
+        }
+        // Rather than wait for its retries to run out.
+        if (way == 2)
+            move_to(*a.qp, IBV_QPS_ERR);
+        const bool landed = a.sent().status == success;
+        CHECK_THAT(watcher.stop(), Catch::Equals(""));
+        CHECK((landed || way <= 2));
+        CHECK((!landed || b.holds(offset, std::string(length, static_cast<char>(old + 1)))));
+        if (way <= 2)
+            pair.reconnect();
+    }
+    CHECK((direct() > 100) == (setting.mode == Mode::direct));
+}
 
 TEST_CASE("random operations give the same memory and completions on both paths") {
     check_agreement(Each{Each::api_only}, 2, 400);

@@ -27,20 +27,22 @@ total() {
 }
 
 # takes_path PATH REQUESTS COMMAND...: COMMAND runs a pair that posts at least REQUESTS requests.
-#   direct     most of them take a lane; the first ones, and those that find no receive, may not
+#   direct     they take a lane, as was_direct judges; each QP's first 32 earn its mappings
 #   doorbell   all go through mapped rings to the engine
 #   kernel     all go to the engine, and the contexts have no mapped rings
 takes_path() {
-    local path=$1 requests=$2 direct engine mapped
+    local path=$1 requests=$2 direct engine mapped misses lanes
     direct=$(total direct_requests) engine=$(total engine_requests)
+    misses=$(total direct_misses) lanes=$(total lanes_granted)
     SOFTHCA_DEBUG=device,lane,error "${@:3}" || return
     direct=$(($(total direct_requests) - direct))
     engine=$(($(total engine_requests) - engine))
+    misses=$(($(total direct_misses) - misses - 32 * ($(total lanes_granted) - lanes)))
     mapped=$(cat "$scratch"/{server,client} | grep -c 'features:.*mapped_rings')
     echo "wanted $requests requests on the $path path;" \
         "counted $direct direct and $engine in the engine, and $mapped contexts with rings"
     case $path in
-    direct) ((direct + engine >= requests && direct >= requests / 2)) ;;
+    direct) ((direct + engine >= requests)) && was_direct "$direct" "$misses" ;;
     doorbell) ((direct == 0 && engine >= requests && mapped > 0)) ;;
     kernel) ((direct == 0 && engine >= requests && mapped == 0)) ;;
     *) false ;;

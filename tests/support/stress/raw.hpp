@@ -381,13 +381,37 @@ public:
         return answer;
     }
 
-    /// The file of a window, which `window` describes before and after.
+    /// The number of a set of mappings, which is made at the first call.
+    std::uint32_t set() const {
+        if (!set_header_) {
+            softhca_new_set made{};
+            const Fd file(must(::ioctl(queue_file(), SOFTHCA_IOCTL_NEW_SET, &made), "new_set"));
+            set_header_ = map(file.get(), {0, made.mmap_size, 0, 0, 0}, true);
+            set_ = made.number;
+        }
+        return set_;
+    }
+
+    const Ring& set_header() const { return set(), set_header_; }
+
+    /// Asks for a mapping, with an index that has not been used for long.
+    softhca_attach wish(const Qp& qp, std::uint32_t kind, std::uint32_t key = 0) const {
+        softhca_attach window{};
+        window.qp_num = qp.number;
+        window.kind = kind;
+        window.key = key;
+        window.index = next_index_++ % SOFTHCA_SET_MAPPINGS;
+        window.set = set();
+        return window;
+    }
+
+    /// The file of a mapping, which `window` describes before and after.
     Fd attach(softhca_attach& window) const {
         return Fd(must(::ioctl(queue_file(), SOFTHCA_IOCTL_ATTACH, &window), "attach"));
     }
 
     Ring map_window(const Qp& qp, std::uint32_t kind, std::uint32_t key = 0) const {
-        softhca_attach window{qp.number, kind, key, 0, 0, 0, 0, 0, 0, 0, 0};
+        softhca_attach window = wish(qp, kind, key);
         const Fd file = attach(window);
         return map(file.get(), {0, static_cast<__u32>(window.mmap_size), 0, 0, 0},
                    window.writable != 0);
@@ -411,6 +435,9 @@ private:
     Fd queue_file_;
     softhca_context_resp terms_{};
     std::uint16_t lid_ = 0;
+    mutable Ring set_header_;
+    mutable std::uint32_t set_ = 0;
+    mutable std::uint32_t next_index_ = 0;
 };
 
 /// A context with what one end of an RC connection needs.

@@ -8,11 +8,15 @@
 namespace verbs {
 namespace {
 
+/// Scenarios are short, so only a key's first use goes to the engine, unless the caller says.
+[[maybe_unused]] const int maps_early = setenv("SOFTHCA_MAP_AFTER", "1", 0);
+
 Setting generate_setting(Each::Scope scope) {
+    const bool only_direct = std::getenv("SOFTHCA_TEST_ONLY_DIRECT") != nullptr;
     std::vector<Setting> settings;
     for (const auto& [api, opener] : back_ends()) {
         for (const auto mode : {Mode::direct, Mode::doorbell, Mode::kernel}) {
-            if ((scope == Each::api_only && mode != Mode::direct) ||
+            if (((scope == Each::api_only || only_direct) && mode != Mode::direct) ||
                 (scope == Each::mode_only && api != back_ends().rbegin()->first))
                 continue;
             const Setting setting{api, mode};

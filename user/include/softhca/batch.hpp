@@ -11,8 +11,7 @@ namespace softhca {
 /// submit(). If one is refused, none does.
 ///
 /// Threads: it belongs to one thread, and keeps others from posting sends to the QP until it ends.
-/// Its thread may poll meanwhile, but must not use that QP except to post receives, nor resize its
-/// send CQ.
+/// Its thread may poll meanwhile, but must not use that QP except to post receives.
 class [[nodiscard]] Batch : public SendOperations<Batch> {
 public:
     explicit Batch(detail::SendQueue& queue) noexcept : queue_(&queue) { queue.lock.lock(); }

@@ -50,7 +50,8 @@ struct CqOptions {
     int channel = -1;
     std::uint32_t vector = 0;
     bool timestamps = false;
-    /// Drops this queue's lock: only one thread at a time may poll it, or change its QPs.
+    /// Drops this queue's lock: only one thread at a time may poll or resize it, or reset or
+    /// destroy its QPs.
     bool single_threaded = false;
     /// What its events carry; by default a value unique to it.
     std::optional<std::uint64_t> cookie{};
@@ -77,12 +78,13 @@ private:
 /// Threads: any number may poll, arm and resize at once, unless it is single-threaded.
 class CompletionQueue {
 public:
-    /// Keeps other threads from polling while it lives. Its thread may post meanwhile, but must
-    /// not poll in another way, nor create, reset or destroy a QP of this CQ.
+    /// Keeps other threads from polling while it lives. Its thread may do anything meanwhile but
+    /// poll in another way, or destroy the CQ.
     class Poller {
     public:
-        explicit Poller(CompletionQueue& cq) noexcept
-            : state_(cq.state_.get()), guard_(state_->lock) {}
+        explicit Poller(CompletionQueue& cq) noexcept : state_(cq.state_.get()) {
+            state_->start_batch();
+        }
 
         /// Takes one completion, if there is one.
         PollResult next(Completion& completion) noexcept {
@@ -90,8 +92,11 @@ public:
         }
 
     private:
-        detail::CqState* state_;
-        std::unique_lock<detail::Lock> guard_;
+        struct EndBatch {
+            void operator()(detail::CqState* state) const noexcept { state->end_batch(); }
+        };
+
+        std::unique_ptr<detail::CqState, EndBatch> state_;
     };
 
     CompletionQueue() = default;
@@ -130,13 +135,16 @@ public:
     std::uint64_t cookie() const noexcept { return state_->cookie; }
     std::uint32_t capacity() const noexcept { return state_->capacity.load(); }
 
-    /// Passes up to `limit` completions to `sink(const Completion&)`, which runs as under a Poller
-    /// and must not throw.
+    /// Passes up to `limit` completions to `sink(const Completion&)`, which must not throw. It may
+    /// post, arm and create QPs, but not poll or resize this CQ, nor reset or destroy one of its
+    /// QPs.
     template <class Sink>
     [[gnu::always_inline]] PollResult poll(std::uint32_t limit, Sink&& sink) noexcept {
         detail::CqState& state = *state_;
-        const std::lock_guard guard(state.lock);
-        return state.poll(limit, sink);
+        state.lock.lock();
+        const PollResult result = state.poll(limit, sink);
+        state.lock.unlock();
+        return result;
     }
 
     PollResult poll(std::span<Completion> completions) noexcept {
@@ -180,6 +188,8 @@ private:
 
     std::string diagnose(int error, const CqOptions& options) const {
         const std::uint32_t vectors = state_->context->completion_vectors;
+        if (error == EPERM)
+            return detail::inherited_queue.cause;
         if (error == ENOMEM)
             return detail::memlock_advice();
         if (!is_valid_size(options.entries))

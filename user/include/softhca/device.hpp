@@ -6,6 +6,8 @@
 #include <softhca/detail/context.hpp>
 #include <softhca/detail/discovery.hpp>
 
+#include <charconv>
+
 namespace softhca {
 
 /// As a timeout: wait without limit.
@@ -53,12 +55,23 @@ inline Features features_to_offer(const DeviceOptions& options) {
     return features;
 }
 
+inline std::uint8_t map_after_from_environment() {
+    // Making and ending a mapping costs up to about this many requests to the engine.
+    std::uint8_t uses = 32;
+    const std::string_view text = environment("SOFTHCA_MAP_AFTER");
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), uses);
+    if (!text.empty() && (error != std::errc{} || end != text.data() + text.size()))
+        fail(EINVAL, "SOFTHCA_MAP_AFTER is '{}'; it must be a number from 0 to 255", text);
+    return uses;
+}
+
 inline std::shared_ptr<Context> open_context(std::unique_ptr<Driver> driver, std::string name,
                                              const DeviceOptions& options) {
     auto context = std::make_shared<Context>();
     context->driver = std::move(driver);
     context->name = std::move(name);
     context->locking = !options.single_threaded;
+    context->map_after = map_after_from_environment();
 
     ib_uverbs_get_context request{};
     ib_uverbs_get_context_resp response{};
@@ -88,6 +101,7 @@ inline std::shared_ptr<Context> open_context(std::unique_ptr<Driver> driver, std
                                      context->page);
     if (error != 0)
         context->refuse(error, "open the queue file");
+    context->clock_offset = context->device_page().clock_offset;
     if (logs(Log::device))
         debug(Log::device, "{}: ABI {}.{}, features: {}", context->name, terms.abi_major,
               terms.abi_minor, feature_names(context->features));
@@ -147,9 +161,7 @@ public:
     /// The clock of completion timestamps, in nanoseconds.
     std::uint64_t clock() const noexcept { return state_->clock(); }
 
-    bool is_removed() const noexcept {
-        return detail::load_relaxed(state_->device_page().removed) != 0;
-    }
+    bool is_removed() const noexcept { return state_->is_removed(); }
 
     /// The mode that was granted, which may be slower than the one asked for.
     Mode mode() const noexcept {

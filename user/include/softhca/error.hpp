@@ -3,6 +3,8 @@
 // call, the cause and the cure. The data path and destroy() throw nothing.
 #pragma once
 
+#include <softhca/detail/posix.hpp>
+
 #include <new>
 #include <system_error>
 
@@ -11,6 +13,7 @@ namespace softhca {
 /// Calls `action`, and returns what it threw as a code: the non-throwing form of any set-up call.
 template <class Action>
 [[nodiscard]] std::error_code attempt(Action&& action) noexcept {
+    const detail::NoCancellation guard;
     try {
         action();
         return {};

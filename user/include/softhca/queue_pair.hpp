@@ -17,7 +17,7 @@ struct QpOptions {
     bool signal_all = false;
     /// Verbs' creation flags, which the module checks.
     std::uint32_t create_flags = 0;
-    /// Drops this QP's locks: only one thread at a time may use it, or resize its send CQ.
+    /// Drops this QP's locks: only one thread at a time may use it.
     bool single_threaded = false;
     /// What its events carry; by default a value unique to it.
     std::optional<std::uint64_t> cookie{};

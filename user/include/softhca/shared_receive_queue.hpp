@@ -64,6 +64,8 @@ public:
         if (xrc && (cq->context != context ||
                     detail::Internals::object(*options.xrc_domain).context() != context))
             context->refuse(EINVAL, action, "its CQ or domain is of another context");
+        if (xrc && cq->is_inherited())
+            context->refuse(EPERM, action, detail::inherited_queue.cause);
         state_ = std::make_shared<detail::SrqState>(context, !options.single_threaded);
         state_->cookie = options.cookie.value_or(detail::address_of(state_.get()));
 

@@ -10,6 +10,8 @@
 
 #include <sys/resource.h>
 
+#include <mutex>
+
 namespace softhca::detail {
 
 inline std::string feature_names(Features features) {
@@ -51,6 +53,8 @@ inline std::string memlock_advice() {
                        limit.rlim_cur / (whole ? kib * kib : kib), whole ? "MiB" : "KiB");
 }
 
+class SetPool;
+
 struct Context {
     std::unique_ptr<Driver> driver;
     std::string name;
@@ -61,6 +65,12 @@ struct Context {
     std::uint32_t max_inline = 0;
     std::uint32_t completion_vectors = 0;
     bool locking = true;
+    /// How many uses of a key go to the engine before it is mapped.
+    std::uint8_t map_after = 0;
+    /// From the device page, which a child of fork() does not inherit.
+    std::uint64_t clock_offset = 0;
+    mutable std::mutex sets_lock;
+    mutable std::weak_ptr<SetPool> sets;
 
     bool maps_rings() const noexcept { return has(features, Features::mapped_rings); }
 
@@ -68,8 +78,14 @@ struct Context {
         return *reinterpret_cast<const softhca_device_page*>(page.get());
     }
 
-    std::uint64_t clock() const noexcept {
-        return monotonic_ns() + load_relaxed(device_page().clock_offset);
+    std::uint64_t clock() const noexcept { return monotonic_ns() + clock_offset; }
+
+    bool is_removed() const noexcept {
+        if (!page.is_inherited())
+            return load_relaxed(device_page().removed) != 0;
+        ib_uverbs_query_device request{};
+        ib_uverbs_query_device_resp response{};
+        return driver->execute({IB_USER_VERBS_CMD_QUERY_DEVICE, request, response}) != 0;
     }
 
     /// A file in the HCA's sysfs directory, which follows a rename. Empty once it is removed.

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 // A completion queue: polling, purging and resizing.
 //
-// The user may take a CQ's lock and a send queue's in either order, so nothing here waits for one
-// while it holds the other.
+// The user may take a CQ's lock and a send queue's in either order, so nothing here waits for a
+// send queue's. A thread may also hold the CQ's for long, from ibv_start_poll() to ibv_end_poll().
+// As with other providers, that keeps no thread from arming the CQ or creating a QP on it.
 #pragma once
 
 #include <softhca/detail/queue_table.hpp>
@@ -25,11 +26,11 @@ class CqState {
 public:
     CqState(std::shared_ptr<Context> owner, bool timestamps, bool locking)
         : lock(locking && owner->locking), context(std::move(owner)),
-          mapped_(context->maps_rings()) {
+          mapped_in_(context->maps_rings() ? Birthplace() : Birthplace::nowhere()) {
         target.timestamps = timestamps;
     }
 
-    /// Guards the poller's side of the ring, and the table of queues.
+    /// Guards the poller's side of the ring.
     Lock lock;
     CompletionTarget target;
     std::shared_ptr<Context> context;
@@ -37,9 +38,29 @@ public:
     std::uint64_t cookie = 0;
     std::atomic<std::uint32_t> capacity{0};
 
+    bool is_inherited() const noexcept { return context->maps_rings() && !mapped_in_.is_here(); }
+
+    /// Takes the lock for a series of polls, between which the thread may call other verbs.
+    void start_batch() noexcept {
+        lock.lock();
+        batch_thread_.store(::pthread_self(), std::memory_order_relaxed);
+    }
+
+    void end_batch() noexcept {
+        batch_thread_.store({}, std::memory_order_relaxed);
+        lock.unlock();
+    }
+
+    /// What keeps pollers out while this thread changes the ring. It does nothing in the thread
+    /// that has started a batch.
+    Lock& pollers() noexcept {
+        const pthread_t holder = batch_thread_.load(std::memory_order_relaxed);
+        return ::pthread_equal(holder, ::pthread_self()) != 0 ? no_lock_ : lock;
+    }
+
     /// Takes on the ring that creation or a resize gave. Returns an errno.
     int adopt(const softhca_ring_info& info, std::uint32_t entries) noexcept {
-        if (mapped_) {
+        if (mapped_in_.is_here()) {
             TokenRing::Memory memory;
             if (const int error = memory.map(*context->driver, info))
                 return error;
@@ -52,18 +73,18 @@ public:
     /// With the lock held.
     template <class Sink>
     [[gnu::always_inline]] PollResult poll(std::uint32_t limit, Sink&& sink) noexcept {
-        if (!mapped_) [[unlikely]]
+        if (!mapped_in_.is_here()) [[unlikely]]
             return poll_through_kernel(limit, sink);
 
         std::uint32_t count = 0;
         // A peer can write tokens for ever.
         for (std::uint32_t stale = 0; count < limit;) {
-            // First, since the CQ must have room again before the queue has.
-            const __u64 token = target.ring.pop();
+            const TokenRing::Head head = target.ring.head();
+            const __u64 token = TokenRing::peek(head);
             if (!SOFTHCA_IS_TOKEN(token))
                 return {count, static_cast<std::errc>(count == 0 ? target.ring.error() : 0)};
             Completion completion;
-            if (take(token, completion)) [[likely]] {
+            if (take(head, token, completion)) [[likely]] {
                 sink(std::as_const(completion));
                 ++count;
             } else if (++stale > target.ring.size()) {
@@ -74,24 +95,26 @@ public:
     }
 
     int arm(bool solicited_only) noexcept {
-        if (!mapped_) {
+        if (is_inherited())
+            return EPERM;
+        if (!context->maps_rings()) {
             ib_uverbs_req_notify_cq request{object.handle(), solicited_only};
             return context->driver->execute({IB_USER_VERBS_CMD_REQ_NOTIFY_CQ, request});
         }
-        const std::lock_guard guard(lock);
+        const std::lock_guard guard(changes_);
         target.ring.arm(solicited_only);
         return 0;
     }
 
     int resize(std::uint32_t entries) noexcept {
-        const std::lock_guard senders_guard(senders_lock_);
+        if (is_inherited())
+            return EPERM;
+        const std::lock_guard no_polls(pollers());
+        const std::lock_guard guard(changes_);
         target.resizing = true;
-        for (SendQueue* sender : senders_) {
-            const std::lock_guard guard(sender->lock);
-            sender->give_up_lane("the send CQ was resized");
-        }
+        for (const SendQueue* sender : senders_)
+            sender->interrupt_lane();
 
-        const std::lock_guard guard(lock);
         ib_uverbs_resize_cq request{};
         request.cq_handle = object.handle();
         request.cqe = entries;
@@ -106,7 +129,7 @@ public:
     }
 
     void add(softhca_token_kind kind, std::uint32_t number, void* queue) {
-        const std::lock_guard guard(lock);
+        const std::lock_guard guard(changes_);
         queues_.add(key(kind, number), queue);
     }
 
@@ -114,16 +137,16 @@ public:
         add(SOFTHCA_TOKEN_SEND, number, &queue);
         if (queue.has_direct_results()) {
             add(SOFTHCA_TOKEN_DIRECT, number, &queue);
-            const std::lock_guard guard(senders_lock_);
+            const std::lock_guard guard(changes_);
             senders_.push_back(&queue);
         }
     }
 
     /// Undoes as much of add_sender() and add() as was done for a QP, and drops its completions.
     void forget_qp(std::uint32_t number, SendQueue& queue) noexcept {
-        const std::lock_guard senders_guard(senders_lock_);
+        const std::lock_guard no_polls(pollers());
+        const std::lock_guard guard(changes_);
         std::erase(senders_, &queue);
-        const std::lock_guard guard(lock);
         purge_qp(number);
         recent_key_ = 0;
         for (const auto kind : {SOFTHCA_TOKEN_SEND, SOFTHCA_TOKEN_DIRECT, SOFTHCA_TOKEN_RECV})
@@ -132,21 +155,23 @@ public:
 
     /// For each QP that was added with an SRQ.
     void forget_srq(std::uint32_t number) noexcept {
-        const std::lock_guard guard(lock);
+        const std::lock_guard no_polls(pollers());
+        const std::lock_guard guard(changes_);
         queues_.remove(key(SOFTHCA_TOKEN_SRQ, number));
     }
 
     void forget_xrc_srq(std::uint32_t number) noexcept {
-        const std::lock_guard guard(lock);
+        const std::lock_guard no_polls(pollers());
+        const std::lock_guard guard(changes_);
         const std::uint32_t srq = key(SOFTHCA_TOKEN_SRQ, number);
-        if (mapped_)
+        if (mapped_in_.is_here())
             target.ring.purge([&](__u64 token) { return key(token) == srq; });
         queues_.remove(srq);
     }
 
     /// With the lock held. Without mapped rings, the kernel has done it.
     void purge_qp(std::uint32_t number) noexcept {
-        if (!mapped_)
+        if (!mapped_in_.is_here())
             return;
         target.ring.purge([&](__u64 token) {
             if (SOFTHCA_TOKEN_KIND(token) != SOFTHCA_TOKEN_SRQ)
@@ -167,21 +192,28 @@ private:
         return key(SOFTHCA_TOKEN(kind, number, 0));
     }
 
-    [[gnu::always_inline]] bool take(__u64 token, Completion& completion) noexcept {
-        if (key(token) == recent_key_)
-            return recent_sender_->take_direct(token, completion);
-        void* queue = queues_.find(key(token));
-        const std::uint32_t position = SOFTHCA_TOKEN_POSITION(token);
-        if (!queue) [[unlikely]]
-            return false;
-        if (SOFTHCA_TOKEN_KIND(token) == SOFTHCA_TOKEN_DIRECT) {
-            recent_key_ = key(token);
-            recent_sender_ = static_cast<SendQueue*>(queue);
+    /// Each way drops the token before it retires the request: the CQ must have room again before
+    /// the queue has.
+    [[gnu::always_inline]] bool take(const TokenRing::Head& head, __u64 token,
+                                     Completion& completion) noexcept {
+        if (key(token) == recent_key_) {
+            target.ring.drop(head);
             return recent_sender_->take_direct(token, completion);
         }
-        if (SOFTHCA_TOKEN_KIND(token) == SOFTHCA_TOKEN_SEND)
+        void* queue = queues_.find(key(token));
+        const std::uint32_t position = SOFTHCA_TOKEN_POSITION(token);
+        const std::uint32_t kind = SOFTHCA_TOKEN_KIND(token);
+        if (queue && (kind == SOFTHCA_TOKEN_RECV || kind == SOFTHCA_TOKEN_SRQ))
+            return static_cast<ReceiveQueue*>(queue)->take(position, target.timestamps, completion,
+                                                           [&] { target.ring.drop(head); });
+        target.ring.drop(head);
+        if (!queue) [[unlikely]]
+            return false;
+        if (kind == SOFTHCA_TOKEN_SEND)
             return static_cast<SendQueue*>(queue)->take(position, completion);
-        return static_cast<ReceiveQueue*>(queue)->take(position, target.timestamps, completion);
+        recent_key_ = key(token);
+        recent_sender_ = static_cast<SendQueue*>(queue);
+        return recent_sender_->take_direct(token, completion);
     }
 
     template <class Sink>
@@ -204,6 +236,8 @@ private:
     }
 
     [[gnu::noinline]] PollResult fetch(std::span<Completion> completions) noexcept {
+        if (is_inherited())
+            return {0, inherited_queue.error};
         struct {
             __u32 count = 0;
             __u32 reserved = 0;
@@ -233,12 +267,16 @@ private:
         return time;
     }
 
-    bool mapped_;
+    Birthplace mapped_in_;
     QueueTable queues_;
     /// Of the latest direct completion, which spares the next its lookup.
     std::uint32_t recent_key_ = 0;
     SendQueue* recent_sender_ = nullptr;
-    std::mutex senders_lock_;
+    std::atomic<pthread_t> batch_thread_{};
+    Lock no_lock_{false};
+    /// Guards changes to queues_ and senders_, and keeps the ring mapped for arm(). It is taken
+    /// after `lock`, and in a single-threaded CQ too.
+    std::mutex changes_;
     /// The queues that may push into the ring.
     std::vector<SendQueue*> senders_;
 };

@@ -2,9 +2,10 @@
 // Running a request on an open lane.
 //
 // Only success is handled here: anything unusual is declined before it has any effect, and the
-// engine then gives the verdict. A window can be revoked at any moment, after which an access to it
-// sets FAULTED and lands in a scratch page. So each operation has one committing access, with a
-// look at FAULTED before it and after. Clear means that it happened, and set that it did not.
+// engine then gives the verdict. A mapping or the lane can be revoked at any moment. An access then
+// sets FAULTED, and it and all later ones land in a scratch page. So each operation has one
+// committing access, with a look at FAULTED before it and after. Clear means that it happened, and
+// set that it did not.
 #pragma once
 
 #include <softhca/detail/copy.hpp>
@@ -20,19 +21,19 @@ enum class Verdict {
 };
 
 /// Stores the tail of a write, after all the rest. False if it did not land.
-[[gnu::always_inline]] inline bool commit_tail(const softhca_sq_header& header, std::byte* to,
+[[gnu::always_inline]] inline bool commit_tail(const softhca_set_header& set, std::byte* to,
                                                softhca_tail tail, std::uint32_t size) noexcept {
     reached(Step::copied);
-    if (has_faulted(header)) [[unlikely]]
+    if (has_faulted(set)) [[unlikely]]
         return false;
     reached(Step::verified);
     softhca_tail_store(to, tail, size);
     reached(Step::committed);
-    return !has_faulted(header);
+    return !has_faulted(set);
 }
 
 /// A write of any pieces, whose total `length` is not 0. False if its tail did not land.
-[[gnu::noinline]] inline bool write_pieces(const softhca_sq_header& header, std::byte* to,
+[[gnu::noinline]] inline bool write_pieces(const softhca_set_header& set, std::byte* to,
                                            std::span<const Piece> from,
                                            std::uint32_t length) noexcept {
     const std::uint32_t size = softhca_tail_size(to, length);
@@ -45,23 +46,23 @@ enum class Verdict {
         body -= part;
         tail_end = std::copy(piece.data + part, piece.data + piece.length, tail_end);
     }
-    return commit_tail(header, to, tail, size);
+    return commit_tail(set, to, tail, size);
 }
 
 /// The same for one piece.
-[[gnu::always_inline]] inline bool write_piece(const softhca_sq_header& header, std::byte* to,
+[[gnu::always_inline]] inline bool write_piece(const softhca_set_header& set, std::byte* to,
                                                const std::byte* from,
                                                std::uint32_t length) noexcept {
     softhca_tail tail;
     if (softhca_tail_size(to, length) != sizeof(tail)) [[unlikely]] {
         const Piece piece{const_cast<std::byte*>(from), length};
-        return write_pieces(header, to, {&piece, 1}, length);
+        return write_pieces(set, to, {&piece, 1}, length);
     }
     const std::size_t body = length - sizeof(tail);
     if (body != 0)
         copy_bytes(to, from, body);
     std::memcpy(&tail, from + body, sizeof(tail));
-    return commit_tail(header, to + body, tail, sizeof(tail));
+    return commit_tail(set, to + body, tail, sizeof(tail));
 }
 
 /// For DMASYNC, and since a write to any region may as well follow all earlier ones.
@@ -69,35 +70,36 @@ enum class Verdict {
     std::atomic_thread_fence(std::memory_order_release);
 }
 
-/// One request, which has passed the send queue's checks.
+/// One request, which has passed the send queue's checks and entered the lane.
 class DirectRequest {
 public:
-    DirectRequest(Lane& lane, const SendRequest& request, std::uint32_t length) noexcept
-        : lane_(lane), request_(request), length_(length) {}
+    DirectRequest(Lane& lane, const SendRequest& request, std::uint32_t length,
+                  std::uint32_t uses) noexcept
+        : lane_(lane), request_(request), length_(length), demand_{lane.qp_number(), uses} {}
 
     static constexpr bool can_run(Opcode opcode) noexcept { return opcode <= Opcode::fetch_add; }
 
-    /// After a fault the lane is no longer open.
     Verdict run() noexcept {
-        Verdict verdict = Verdict::declined;
         switch (request_.opcode) {
         case Opcode::send:
         case Opcode::send_with_immediate:
-            verdict = send();
-            break;
+            return verdict_of(send());
         case Opcode::write:
         case Opcode::write_with_immediate:
-            verdict = write();
-            break;
+            return verdict_of(write());
         case Opcode::read:
-            verdict = read();
-            break;
+            return verdict_of(read());
         default:
-            verdict = atomic();
+            return atomic();
         }
-        if (has_faulted(lane_.header())) [[unlikely]]
-            lane_.answer_alarm();
-        return verdict;
+    }
+
+    /// Unless it is done: why not.
+    softhca_refusal refusal() const noexcept {
+        if (has_faulted(lane_.set_header()))
+            return SOFTHCA_REFUSAL_INTERRUPTED;
+        return demand_.refusal != SOFTHCA_REFUSAL_NONE ? demand_.refusal
+                                                       : SOFTHCA_REFUSAL_ENGINE_ONLY;
     }
 
     /// With Verdict::executed.
@@ -108,57 +110,99 @@ private:
         return done ? Verdict::done : Verdict::declined;
     }
 
-    // Each lookup counts as a use of its key, so all are made even after one has failed.
-    [[gnu::always_inline]] bool find_local(Access access) noexcept {
+    // Each lookup counts as a use of its key, so all are made even after one has failed. The peer's
+    // come first: the sender's own keys are the more often shared with other requests, and would
+    // otherwise be mapped for requests that can never run.
+
+    bool has_all() const noexcept { return demand_.refusal == SOFTHCA_REFUSAL_NONE; }
+
+    [[gnu::always_inline]] std::byte* find(Use use, std::uint32_t key, std::uint64_t address,
+                                           std::uint32_t length) noexcept {
+        MappingSet& set = lane_.set();
+        const MappingName name = lane_.name(use, key);
+        std::byte* data =
+            set.select(use, name, demand_) ? set.find_recent(use, name, address, length) : nullptr;
+        if (!data) [[unlikely]]
+            demand_.refuse(SOFTHCA_REFUSAL_ENGINE_ONLY);
+        return data;
+    }
+
+    std::byte* find_ring(Use use) noexcept {
+        lane_.set().select(use, lane_.name(use), demand_);
+        return lane_.set().find_recent(use, lane_.name(use));
+    }
+
+    [[gnu::always_inline]] bool find_local(Use use) noexcept {
         const bool is_inline = has(request_.flags, SendFlags::inline_data);
-        bool found = true;
         if (request_.sges.size() > SOFTHCA_MAX_SGE) [[unlikely]]
             return false;
+        local_.clear();
         for (const Sge& sge : request_.sges) {
-            if (sge.length == 0)
-                continue;
-            std::byte* data = is_inline ? to_pointer(sge.address)
-                                        : lane_.windows.find(KeyKind::local, sge.lkey, sge.address,
-                                                             sge.length, access);
-            found &= data != nullptr;
-            local_.add(data, sge.length);
+            if (sge.length != 0)
+                local_.add(is_inline ? to_pointer(sge.address)
+                                     : find(use, sge.lkey, sge.address, sge.length),
+                           sge.length);
         }
-        return found;
+        return has_all();
     }
 
     /// Finds both ends of a one-sided operation. One of no length has no key to check.
-    bool find_both(softhca_lane_flags operation, Access local, Access remote) noexcept {
-        if ((lane_.grant.flags & operation) == 0)
+    [[gnu::always_inline]] bool find_both(Use remote, Use local) noexcept {
+        if ((lane_.grant.flags & use_terms[raw(remote)].lane_flag) == 0)
             return false;
         if (length_ == 0)
-            return true;
-        remote_ = lane_.windows.find(KeyKind::remote, request_.remote.rkey, request_.remote.address,
-                                     length_, remote);
-        return find_local(local) && remote_;
+            return has_all();
+        remote_ = find(remote, request_.remote.rkey, request_.remote.address, length_);
+        return find_local(local);
+    }
+
+    /// Finds the part of a receive's buffers that the message will fill.
+    bool find_target(std::span<const softhca_sge> sges, Pieces& target) noexcept {
+        target.clear();
+        std::uint32_t left = length_;
+        for (auto sge = sges.begin(); sge != sges.end() && left != 0; ++sge) {
+            const std::uint32_t length = std::min(left, load_relaxed(sge->length));
+            if (length == 0)
+                continue;
+            target.add(find(Use::receive, load_relaxed(sge->lkey), load_relaxed(sge->addr), length),
+                       length);
+            left -= length;
+        }
+        return left == 0 || demand_.refuse(SOFTHCA_REFUSAL_ENGINE_ONLY);
+    }
+
+    template <class Suits>
+    bool claim(PeerReceive& receive, Suits suits) noexcept {
+        const softhca_refusal refusal = receive.claim(suits);
+        return refusal == SOFTHCA_REFUSAL_NONE || demand_.refuse(refusal);
     }
 
     bool write_data() const noexcept {
         if (length_ == 0)
             return true;
         order_after_earlier_writes();
-        return write_pieces(lane_.header(), remote_, {local_.begin(), local_.end()}, length_);
+        return write_pieces(lane_.set_header(), remote_, {local_.begin(), local_.end()}, length_);
     }
 
-    Verdict write() noexcept {
-        if (!find_both(SOFTHCA_LANE_WRITE, Access::none, Access::remote_write))
-            return Verdict::declined;
+    bool write() noexcept {
         if (request_.opcode == Opcode::write) {
+            if (!find_both(Use::write, Use::source))
+                return false;
             reached(Step::checked);
-            return verdict_of(write_data());
+            return write_data();
         }
-        PeerReceive receive(lane_);
-        return verdict_of(receive.claim([](auto) { return true; }) && write_data() &&
-                          receive.complete(request_, length_));
+        std::byte* rq = find_ring(Use::peer_rq);
+        std::byte* cq = find_ring(Use::peer_cq);
+        if (!find_both(Use::write, Use::source))
+            return false;
+        PeerReceive receive(lane_, rq, cq);
+        return claim(receive, [](auto) { return true; }) && write_data() &&
+               receive.complete(request_, length_);
     }
 
-    Verdict read() noexcept {
-        if (!find_both(SOFTHCA_LANE_READ, Access::local_write, Access::remote_read))
-            return Verdict::declined;
+    bool read() noexcept {
+        if (!find_both(Use::read, Use::sink))
+            return false;
         reached(Step::checked);
         // A READ is how a writer makes sure that its writes have landed.
         full_fence();
@@ -166,14 +210,13 @@ private:
         for (const Piece& piece : local_)
             copy_bytes(piece.data, std::exchange(from, from + piece.length), piece.length);
         reached(Step::copied);
-        return verdict_of(!has_faulted(lane_.header()));
+        return !has_faulted(lane_.set_header());
     }
 
     Verdict atomic() noexcept {
         constexpr std::uint32_t size = sizeof(atomic_result_);
         if (length_ != size || request_.remote.address % size != 0 ||
-            !find_both(SOFTHCA_LANE_ATOMIC, Access::local_write, Access::remote_atomic) ||
-            address_of(remote_) % size != 0)
+            !find_both(Use::atomic, Use::sink) || address_of(remote_) % size != 0)
             return Verdict::declined;
         reached(Step::checked);
         auto& word = *reinterpret_cast<std::uint64_t*>(remote_);
@@ -181,50 +224,40 @@ private:
                              ? shared(word).fetch_add(request_.compare_add)
                              : compare_swap(word, request_.compare_add, request_.swap);
         reached(Step::committed);
-        if (has_faulted(lane_.header())) [[unlikely]]
+        if (has_faulted(lane_.set_header())) [[unlikely]]
             return Verdict::declined;
 
         const auto* from = reinterpret_cast<const std::byte*>(&atomic_result_);
         for (const Piece& piece : local_)
             std::memcpy(piece.data, std::exchange(from, from + piece.length), piece.length);
         reached(Step::copied);
-        return has_faulted(lane_.header()) ? Verdict::executed : Verdict::done;
+        return has_faulted(lane_.set_header()) ? Verdict::executed : Verdict::done;
     }
 
-    Verdict send() noexcept {
-        const bool has_source = find_local(Access::none);
+    bool send() noexcept {
+        std::byte* rq = find_ring(Use::peer_rq);
+        std::byte* cq = find_ring(Use::peer_cq);
+        if (!has_all()) {
+            find_local(Use::source);
+            return false;
+        }
         Pieces target;
-        PeerReceive receive(lane_);
-        if (!receive.claim([&](auto sges) { return find_target(sges, target) && has_source; }))
-            return Verdict::declined;
+        PeerReceive receive(lane_, rq, cq);
+        if (!claim(receive, [&](auto sges) {
+                find_target(sges, target);
+                return find_local(Use::source);
+            }))
+            return false;
         order_after_earlier_writes();
         copy_pieces(target, local_);
         reached(Step::copied);
-        return verdict_of(receive.complete(request_, length_));
-    }
-
-    /// Finds the part of a receive's buffers that the message will fill.
-    bool find_target(std::span<const softhca_sge> sges, Pieces& target) noexcept {
-        target.clear();
-        bool found = true;
-        std::uint32_t left = length_;
-        for (auto sge = sges.begin(); sge != sges.end() && left != 0; ++sge) {
-            const std::uint32_t length = std::min(left, load_relaxed(sge->length));
-            if (length == 0)
-                continue;
-            std::byte* data =
-                lane_.windows.find(KeyKind::receive, load_relaxed(sge->lkey),
-                                   load_relaxed(sge->addr), length, Access::local_write);
-            found &= data != nullptr;
-            target.add(data, length);
-            left -= length;
-        }
-        return found && left == 0;
+        return receive.complete(request_, length_);
     }
 
     Lane& lane_;
     const SendRequest& request_;
     std::uint32_t length_;
+    Demand demand_;
     std::byte* remote_ = nullptr;
     std::uint64_t atomic_result_ = 0;
     Pieces local_;

@@ -23,38 +23,57 @@ public:
             results_.reset(new Result[ring.size()]());
     }
 
-    /// A WRITE of one piece under the same rkey as the one before. If this is false nothing has
-    /// been committed, and run() may still succeed.
-    [[gnu::always_inline]] bool try_write(const softhca_sq_header& header, const std::byte* from,
-                                          std::uint32_t length, RemoteAddress remote) noexcept {
-        std::byte* to = lane.windows.find_recent(KeyKind::remote, remote.rkey, remote.address,
-                                                 length, Access::remote_write);
+    // The commonest requests have a shorter way: one piece, under the same keys as the request
+    // before it in the set. They have entered the lane. If one fails nothing has been committed.
+
+    /// Null if the lkey is not the recent one.
+    [[gnu::always_inline]] const std::byte* recent_source(const MappingSet& set, SendFlags flags,
+                                                          Sge sge) const noexcept {
+        if (has(flags, SendFlags::inline_data))
+            return to_pointer(sge.address);
+        return set.find_recent(Use::source, lane.name(Use::source, sge.lkey), sge.address,
+                               sge.length);
+    }
+
+    [[gnu::always_inline]] bool try_write(const softhca_set_header& set_header,
+                                          const SendRequest& request, Sge sge) noexcept {
+        const MappingSet& set = lane.set();
+        const std::byte* from = recent_source(set, request.flags, sge);
+        if (!from) [[unlikely]]
+            return false;
+        std::byte* to = set.find_recent(Use::write, lane.name(Use::write, request.remote.rkey),
+                                        request.remote.address, sge.length);
         if (!to) [[unlikely]]
             return false;
         reached(Step::checked);
         order_after_earlier_writes();
-        return write_piece(header, to, from, length);
+        return write_piece(set_header, to, from, sge.length);
     }
 
-    /// Likewise, a SEND of one piece that fits the first SGE of its receive.
-    [[gnu::always_inline]] bool try_send(const SendRequest& request, const std::byte* from,
-                                         std::uint32_t length) noexcept {
+    /// The message must also fit the first SGE of its receive.
+    [[gnu::always_inline]] bool try_send(const SendRequest& request, Sge sge) noexcept {
+        const MappingSet& set = lane.set();
+        const std::byte* from = recent_source(set, request.flags, sge);
+        std::byte* rq = set.find_recent(Use::peer_rq, lane.name(Use::peer_rq));
+        std::byte* cq = set.find_recent(Use::peer_cq, lane.name(Use::peer_cq));
+        if (!from || !rq || !cq) [[unlikely]]
+            return false;
+
         std::byte* to = nullptr;
-        PeerReceive receive(lane);
-        if (!receive.claim([&](std::span<const softhca_sge> sges) {
-                if (!sges.empty() && length <= load_relaxed(sges[0].length))
-                    to = lane.windows.find_recent(KeyKind::receive, load_relaxed(sges[0].lkey),
-                                                  load_relaxed(sges[0].addr), length,
-                                                  Access::local_write);
-                else
-                    to = nullptr;
+        PeerReceive receive(lane, rq, cq);
+        if (receive.claim([&](std::span<const softhca_sge> sges) {
+                if (sges.empty() || sge.length > load_relaxed(sges[0].length))
+                    return false;
+                to = set.find_recent(Use::receive,
+                                     lane.name(Use::receive, load_relaxed(sges[0].lkey)),
+                                     load_relaxed(sges[0].addr), sge.length);
                 return to != nullptr;
-            }))
+            }) != SOFTHCA_REFUSAL_NONE)
             return false;
         order_after_earlier_writes();
-        copy_bytes(to, from, length);
+        copy_bytes(to, from, sge.length);
         reached(Step::copied);
-        return receive.complete(request, length);
+        return receive.complete(request, sge.length);
     }
 
     /// For each request that ran.
@@ -68,21 +87,22 @@ public:
                 (length - 1) >> lane.mtu_shift);
     }
 
-    /// For each of those that is signalled.
+    /// For each of those that is signalled. It still holds its set, for which a resize waits.
     [[gnu::always_inline]] void complete(const SendRequest& request, std::uint32_t length,
                                          std::uint32_t sequence) noexcept {
         CompletionTarget& cq = *cq_;
         Result& result = results_[sequence & mask_];
-        const __u64 token = token_ | __u64{sequence} << 32;
         result.id = request.id;
         result.length = length;
         result.opcode = completion_opcode(request.opcode);
         if (cq.timestamps) [[unlikely]]
             result.timestamp = lane.context().clock();
+        const __u64 token = token_ | __u64{sequence} << 32;
         store_release(result.token, token);
-        if (!cq.ring.push(token))
+        const softhca_ring_view ring = cq.ring.view();
+        if (!cq.ring.push(ring, token))
             publish_through_kernel(sequence);
-        else if (cq.ring.is_armed(false)) [[unlikely]]
+        else if (must_wake(ring, false)) [[unlikely]]
             lane.call(SOFTHCA_IOCTL_WAKE_SEND_CQ);
     }
 

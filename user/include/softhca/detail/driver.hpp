@@ -130,9 +130,19 @@ public:
         return queue_file_ ? mapping.map(queue_file_.get(), offset, size, writable) : EBADF;
     }
 
-    virtual int attach(softhca_attach& window, Mapping& mapping) noexcept {
-        const Fd file(call(SOFTHCA_IOCTL_ATTACH, address_of(&window)));
-        return file ? mapping.map(file.get(), 0, window.mmap_size, window.writable != 0) : errno;
+    virtual int new_set(softhca_new_set& set, Mapping& header) noexcept {
+        const Fd file(call(SOFTHCA_IOCTL_NEW_SET, address_of(&set)));
+        return file ? header.map(file.get(), 0, set.mmap_size, true) : errno;
+    }
+
+    /// ENOSPC if the mapping would be larger than `room`.
+    virtual int attach(softhca_attach& wanted, std::uint64_t room, Mapping& mapping) noexcept {
+        const Fd file(call(SOFTHCA_IOCTL_ATTACH, address_of(&wanted)));
+        if (!file)
+            return errno;
+        if (wanted.mmap_size > room)
+            return ENOSPC;
+        return mapping.map(file.get(), 0, wanted.mmap_size, wanted.writable != 0);
     }
 
     int fd() const noexcept { return uverbs_; }

@@ -1,12 +1,10 @@
 // SPDX-License-Identifier: MIT
-// Getting a lane, noticing its loss, and giving it up. What runs on it is in direct_path.hpp.
+// Getting a lane, entering it for one request, and giving it up. What runs on it is in
+// direct_path.hpp.
 #pragma once
 
-#include <softhca/detail/context.hpp>
+#include <softhca/detail/set_pool.hpp>
 #include <softhca/detail/token_ring.hpp>
-#include <softhca/detail/window_cache.hpp>
-
-#include <bit>
 
 namespace softhca::detail {
 
@@ -22,55 +20,100 @@ constexpr const char* refusal_text(std::uint32_t refusal) noexcept {
     }
 }
 
-/// Whether any access so far has met a revoked window. The fault handler sets the flag on this very
-/// thread, so only the compiler could misorder it.
-[[gnu::always_inline]] inline bool has_faulted(const softhca_sq_header& header) noexcept {
-    std::atomic_signal_fence(std::memory_order_seq_cst);
-    const bool faulted = (load_relaxed(header.alarm) & SOFTHCA_ALARM_FAULTED) != 0;
-    std::atomic_signal_fence(std::memory_order_seq_cst);
-    return faulted;
-}
-
-/// All of it is guarded by the send queue's lock.
+/// All of it is guarded by the send queue's lock, but for interrupt().
 class Lane {
 public:
     explicit Lane(const Context& context) noexcept : context_(context) {}
     Lane(const Lane&) = delete;
     Lane& operator=(const Lane&) = delete;
-    ~Lane() { unmap(); }
 
-    WindowCache windows;
+    /// The kernel has destroyed the QP, and may have revoked mappings with it.
+    ~Lane() {
+        if (pool_)
+            pool_->tidy();
+    }
+
     /// These are valid while the lane is open.
     softhca_grant grant{};
-    ReceiveRing peer_rq;
-    TokenRing peer_cq;
+    /// Where the tail of the peer's CQ is expected.
+    alignas(8) __u64 peer_cq_cursor = 0;
     int mtu_shift = 0;
+    bool has_lkeys = true;
 
-    void bind(softhca_sq_header& header, std::uint32_t qp_number, QpType type) noexcept {
+    void bind(softhca_sq_header& header, std::uint32_t qp_number, QpType type) {
         header_ = &header;
         qp_number_ = qp_number;
-        possible_ = type == QpType::rc && has(context_.features, Features::direct);
-        if (!possible_)
-            refuse(refusal_text(type == QpType::rc ? SOFTHCA_REFUSAL_OPTED_OUT
-                                                   : SOFTHCA_REFUSAL_NOT_RC));
+        if (type != QpType::rc)
+            refuse(SOFTHCA_REFUSAL_NOT_RC);
+        else if (!has(context_.features, Features::direct))
+            refuse(SOFTHCA_REFUSAL_OPTED_OUT);
+        else if (context_.abi_minor < SOFTHCA_LANE_MINOR)
+            refuse(SOFTHCA_REFUSAL_OLD_ABI);
+        else
+            pool_ = SetPool::of(context_);
     }
 
     const Context& context() const noexcept { return context_; }
     softhca_sq_header& header() const noexcept { return *header_; }
     std::uint32_t qp_number() const noexcept { return qp_number_; }
-    bool is_possible() const noexcept { return possible_; }
-    bool is_open() const noexcept { return open_; }
+    bool is_possible() const noexcept { return pool_ != nullptr; }
     /// Null while it is open.
     const char* refusal() const noexcept { return refusal_; }
 
-    /// Whether the next request may take the lane with no further ado.
-    [[gnu::always_inline]] bool is_clear(const softhca_sq_header& header) const noexcept {
-        return ((load_relaxed(header.state) ^ clear_state_) | load_acquire(header.alarm)) == 0;
+    /// These three are for a request that has entered.
+    MappingSet& set() const noexcept { return *set_; }
+    softhca_set_header& set_header() const noexcept { return *set_header_; }
+    [[gnu::always_inline]] MappingName name(Use use, std::uint32_t key = 0) const noexcept {
+        return scopes_[raw(use)] | key;
     }
 
     /// Says whether the engine is known to have nothing outstanding.
     void set_clear(bool clear) noexcept {
-        clear_state_ = clear && open_ ? raw(QpState::rts) : no_state;
+        clear_in_ = clear && open_ ? process_generation.load(std::memory_order_relaxed) : 0;
+    }
+
+    /// Takes the set that the request before used, if that one ran here and nothing has happened
+    /// since. Any change to the QP's state raises the alarm first.
+    [[gnu::always_inline]] bool try_enter(const softhca_sq_header& header) noexcept {
+        if (clear_in_ != process_generation.load(std::memory_order_relaxed) ||
+            !try_hold(*set_header_, qp_number_)) [[unlikely]]
+            return false;
+        if ((load_ordered(header.alarm) | load_relaxed(set_header_->alarm)) == 0) [[likely]]
+            return true;
+        let_go(*set_header_);
+        return false;
+    }
+
+    /// Takes any set, for an idle QP that is ready to send. Otherwise it says why not.
+    [[gnu::noinline]] softhca_refusal enter(const CompletionTarget& cq) noexcept {
+        answer_alarm();
+        if (wait_ != 0) {
+            --wait_;
+            return waiting_for_;
+        }
+        if (!open_ && !ask(cq))
+            return waiting_for_;
+
+        if (!set_ || !try_hold(*set_header_, qp_number_)) {
+            MappingSet* other = pool_->hold(qp_number_);
+            if (!other)
+                return wait(longest_wait, SOFTHCA_REFUSAL_BUDGET);
+            set_ = other;
+            set_header_ = &other->header();
+        }
+        if (load_relaxed(set_header_->alarm) != 0)
+            set_->answer_alarm();
+        if (load_ordered(header_->alarm) == 0)
+            return SOFTHCA_REFUSAL_NONE;
+        let_go(*set_header_);
+        return SOFTHCA_REFUSAL_INTERRUPTED;
+    }
+
+    /// Ends a request that entered, whatever became of it.
+    [[gnu::always_inline]] void leave() noexcept {
+        let_go(*set_header_);
+        if (load_relaxed(header_->claim) != 0) [[unlikely]]
+            abandon();
     }
 
     /// An ioctl whose argument is this QP.
@@ -78,132 +121,117 @@ public:
         return context_.driver->control(request, qp_number_);
     }
 
-    /// Unmaps whatever has been revoked.
-    [[gnu::cold]] void answer_alarm() noexcept {
-        if (!open_ || load_relaxed(header_->alarm) == 0)
-            return;
-        const __u32 alarm = shared(header_->alarm).exchange(0);
-        if ((alarm & SOFTHCA_ALARM_FAULTED) != 0)
-            return abandon("a window was revoked while it was in use");
-        if ((alarm & ~__u32{SOFTHCA_ALARM_WINDOW}) != 0)
-            return release("the lane was revoked");
-        for (std::uint32_t word = 0; word < std::size(header_->revoked); ++word) {
-            if (load_relaxed(header_->revoked[word]) == 0)
-                continue;
-            for (__u32 bits = shared(header_->revoked[word]).exchange(0); bits != 0;
-                 bits &= bits - 1)
-                windows.revoke(word * 32 + static_cast<std::uint32_t>(std::countr_zero(bits)));
-        }
+    void answer_alarm() noexcept {
+        if (open_ && load_relaxed(header_->alarm) != 0)
+            release("the lane was revoked");
     }
 
-    /// Asks for the lane, unless it was refused a few requests ago.
-    [[gnu::cold]] bool ask() noexcept {
-        if (wait_ != 0) {
-            --wait_;
-            return false;
-        }
-        grant = {};
-        grant.qp_num = qp_number_;
-        const char* reason = "the module did not answer the request for a lane";
-        if (context_.driver->control(SOFTHCA_IOCTL_GRANT, address_of(&grant)) == 0)
-            reason = grant.refusal != SOFTHCA_REFUSAL_NONE ? refusal_text(grant.refusal) : map();
-        if (reason) {
-            const std::uint32_t longest = grant.refusal == SOFTHCA_REFUSAL_BUSY ? 4 : 64;
-            wait_ = backoff_ = std::min(backoff_, longest);
-            backoff_ = 2 * backoff_ + 1;
-            refuse(reason);
-            return false;
-        }
-        backoff_ = 0;
-        refusal_ = nullptr;
-        debug(Log::lane, "{}: QP {} has a lane to QP {}", context_.name, qp_number_,
-              grant.peer_qp_num);
-        return true;
-    }
-
-    /// Lets the next ask() go ahead.
+    /// Lets the next request ask for a lane.
     void end_wait() noexcept { wait_ = 0; }
 
-    /// When this returns the kernel has settled the claim word, so the engine may take over.
-    [[gnu::cold]] void release(const char* reason) noexcept {
-        if (!open_)
-            return;
-        call(SOFTHCA_IOCTL_RELEASE);
-        unmap();
-        refuse(reason);
+    /// For a new connection, which must be used a few times before a lane could pay.
+    void restart() noexcept {
+        release("the QP was reset");
+        backoff_ = 0;
+        wait(std::min<std::uint32_t>(first_wait, context_.map_after), SOFTHCA_REFUSAL_COLD);
     }
 
-    /// The same in the middle of a request, which must not try again on a new lane: the receive
-    /// that it claimed is now the engine's.
-    [[gnu::cold]] void abandon(const char* reason) noexcept {
-        release(reason);
-        wait_ = 1;
+    /// For any thread that has set the send CQ's `resizing`. When this returns, no request of this
+    /// QP touches that CQ's ring until the flag is cleared.
+    void interrupt() const noexcept {
+        shared(header_->alarm).fetch_or(SOFTHCA_ALARM_LANE);
+        pool_->await_request(qp_number_);
     }
 
 private:
-    static constexpr long ring_mappings = 2;
-    static constexpr std::uint32_t no_state = UINT32_MAX;
+    static constexpr std::uint32_t first_wait = 8;
+    static constexpr std::uint32_t longest_wait = 64;
+
+    softhca_refusal wait(std::uint32_t requests, softhca_refusal reason) noexcept {
+        wait_ = requests;
+        return waiting_for_ = reason;
+    }
 
     void refuse(const char* reason) noexcept {
         if (std::exchange(refusal_, reason) != reason)
             debug(Log::lane, "{}: QP {} has no lane: {}", context_.name, qp_number_, reason);
     }
 
-    bool attach_ring(softhca_window_kind kind, Mapping& mapping) const noexcept {
-        softhca_attach window{};
-        window.qp_num = qp_number_;
-        window.kind = kind;
-        window.index = kind;
-        return context_.driver->attach(window, mapping) == 0;
+    void refuse(softhca_refusal reason) noexcept { refuse(refusal_text(reason)); }
+
+    [[gnu::cold]] bool ask(const CompletionTarget& cq) noexcept {
+        grant = {};
+        grant.qp_num = qp_number_;
+        const bool answered =
+            context_.driver->control(SOFTHCA_IOCTL_GRANT, address_of(&grant)) == 0;
+        if (!answered || grant.refusal != SOFTHCA_REFUSAL_NONE) {
+            refuse(answered ? refusal_text(grant.refusal)
+                            : "the module did not answer the request for a lane");
+            backoff_ = std::min(backoff_, grant.refusal == SOFTHCA_REFUSAL_BUSY ? 4 : longest_wait);
+            // The kernel knows the reason.
+            wait(std::exchange(backoff_, 2 * backoff_ + 1), SOFTHCA_REFUSAL_NOT_ASKED);
+            return false;
+        }
+
+        open_ = true;
+        // The grant has cleared the alarm, perhaps the one that interrupt() raised.
+        full_fence();
+        if (cq.resizing) {
+            release("the send CQ is being resized");
+            wait(first_wait, SOFTHCA_REFUSAL_INTERRUPTED);
+            return false;
+        }
+        adopt_grant();
+        return true;
     }
 
-    /// Maps what was granted. Returns null, or why it could not.
-    const char* map() noexcept {
-        const auto allowed = [&](softhca_lane_flags flag, Access access) {
-            return (grant.flags & flag) != 0 ? access : Access::none;
-        };
-        const Access access = allowed(SOFTHCA_LANE_WRITE, Access::remote_write) |
-                              allowed(SOFTHCA_LANE_READ, Access::remote_read) |
-                              allowed(SOFTHCA_LANE_ATOMIC, Access::remote_atomic);
-        if (!windows.open(*context_.driver, qp_number_, access) ||
-            !MappingBudget::instance().take(ring_mappings)) {
-            call(SOFTHCA_IOCTL_RELEASE);
-            return "the lanes of this process have used their share of vm.max_map_count";
+    void adopt_grant() noexcept {
+        for (std::size_t use = 0; use < use_terms.size(); ++use) {
+            const UseTerms& terms = use_terms[use];
+            const bool allowed = (grant.flags & terms.lane_flag) == terms.lane_flag;
+            scopes_[use] = allowed ? MappingName{grant.scopes[terms.kind]} << 32 : 0;
         }
-        open_ = true;
-
-        Mapping rq;
-        Mapping cq;
-        if (!attach_ring(SOFTHCA_WINDOW_PEER_RQ, rq) || !attach_ring(SOFTHCA_WINDOW_PEER_CQ, cq)) {
-            call(SOFTHCA_IOCTL_RELEASE);
-            unmap();
-            return "the peer's queues could not be mapped";
-        }
-        peer_rq = {std::move(rq), grant.rq};
-        peer_cq = TokenRing({std::move(cq), grant.cq});
+        if (!has_lkeys)
+            scopes_[raw(Use::source)] = 0;
+        peer_cq_cursor = 0;
         mtu_shift = std::countr_zero(grant.mtu);
         grant.peer_max_sge = std::min<__u32>(grant.peer_max_sge, SOFTHCA_MAX_SGE);
-        return nullptr;
+        backoff_ = 0;
+        refusal_ = nullptr;
+        debug(Log::lane, "{}: QP {} has a lane to QP {}", context_.name, qp_number_,
+              grant.peer_qp_num);
     }
 
-    void unmap() noexcept {
+    /// When this returns the kernel has settled the claim word, so the engine may take over.
+    [[gnu::cold]] void release(const char* reason) noexcept {
         if (!std::exchange(open_, false))
             return;
         set_clear(false);
-        windows.clear();
-        peer_rq = {};
-        peer_cq = {};
-        MappingBudget::instance().give(ring_mappings);
+        call(SOFTHCA_IOCTL_RELEASE);
+        pool_->tidy();
+        refuse(reason);
     }
 
+    /// The request must not try again on a new lane: the receive that it claimed is the engine's.
+    [[gnu::cold]] void abandon() noexcept {
+        release("a request was interrupted");
+        wait(1, SOFTHCA_REFUSAL_INTERRUPTED);
+    }
+
+    /// The process in which try_enter() may succeed, or 0.
+    unsigned clear_in_ = 0;
+    std::uint32_t qp_number_ = 0;
+    MappingSet* set_ = nullptr;
+    softhca_set_header* set_header_ = nullptr;
+    /// The upper half of each use's names. It is 0, which names nothing, for what is not allowed.
+    std::array<MappingName, use_terms.size()> scopes_{};
     softhca_sq_header* header_ = nullptr;
     const Context& context_;
+    std::shared_ptr<SetPool> pool_;
     const char* refusal_ = refusal_text(SOFTHCA_REFUSAL_NOT_ASKED);
-    std::uint32_t clear_state_ = no_state; ///< What the state must be for is_clear().
-    std::uint32_t qp_number_ = 0;
-    std::uint32_t wait_ = 0;    ///< Requests until it is asked for again.
+    std::uint32_t wait_ = 0; ///< Requests that go to the engine before the next attempt.
+    softhca_refusal waiting_for_ = SOFTHCA_REFUSAL_COLD;
     std::uint32_t backoff_ = 0; ///< The wait after the next refusal.
-    bool possible_ = false;
     bool open_ = false;
 };
 

@@ -2,6 +2,7 @@
 // Diagnostics: the log that SOFTHCA_DEBUG selects, and the making of exceptions.
 #pragma once
 
+#include <softhca/detail/posix.hpp>
 #include <softhca/error.hpp>
 
 #include <fmt/format.h>
@@ -25,6 +26,7 @@ inline constexpr std::array<std::string_view, 6> log_names{"device", "error",  "
 [[gnu::cold, gnu::noinline]] inline void write_log(std::string_view category, fmt::string_view text,
                                                    fmt::format_args arguments) noexcept {
     const int saved = errno;
+    const NoCancellation guard;
     std::array<char, 512> line{};
     char* const last = &line.back();
     char* end = fmt::format_to_n(line.data(), 64, "softhca[{}] {}: ", ::getpid(), category).out;

@@ -6,99 +6,78 @@
 
 #include <softhca/detail/lane.hpp>
 #include <softhca/detail/steps.hpp>
+#include <softhca/rq_ring.h>
 
 namespace softhca::detail {
 
-/// After a fault the claim word is left set. The kernel then reuses or flushes a receive that is
-/// CLAIMED, and publishes one that is DONE.
+/// After a fault the claim word is left set, and the lane is released. The kernel then reuses or
+/// flushes a receive that is CLAIMED, and publishes one that is DONE.
 class PeerReceive {
 public:
-    explicit PeerReceive(Lane& lane) noexcept
-        : lane_(lane), header_(lane.header()), owner_(SOFTHCA_SLOT(0, lane.grant.peer_qp_num, 0)) {}
+    /// `rq` and `cq` are where the peer's rings are mapped.
+    PeerReceive(Lane& lane, std::byte* rq, std::byte* cq) noexcept
+        : lane_(lane), rq_(view_of(rq, lane.grant.rq)), cq_(cq) {}
 
-    /// Claims the oldest receive, if `suits(sges)`.
+    /// Claims the oldest receive, if `suits(sges)`. Otherwise it says why not.
     template <class Suits>
-    [[gnu::always_inline]] bool claim(Suits suits) noexcept {
-        softhca_rq_header& queue = lane_.peer_rq.header();
-        position_ = load_relaxed(queue.head);
-        for (unsigned steps = 0; steps < max_steps; ++steps) {
-            entry_ = &lane_.peer_rq[position_];
-            const __u64 posted = SOFTHCA_SLOT(position_, 0, SOFTHCA_PHASE_POSTED);
-            if (load_acquire(entry_->slot) != posted) [[unlikely]] {
-                if (!step(queue, posted))
-                    return false;
-                continue;
-            }
+    [[gnu::always_inline]] softhca_refusal claim(Suits suits) noexcept {
+        softhca_sq_header& header = lane_.header();
+        position_ = load_relaxed(softhca_rq_ring_header(rq_)->head);
+        for (__u32 steps = max_steps; softhca_rq_ring_find(rq_, &position_, &steps); --steps) {
+            entry_ = softhca_rq_ring_entry(rq_, position_);
             const std::uint32_t count = load_relaxed(entry_->num_sge);
             if (count > lane_.grant.peer_max_sge ||
                 !suits(std::span(reinterpret_cast<const softhca_sge*>(entry_ + 1), count)) ||
-                would_cross_limit(queue)) [[unlikely]]
-                return false;
+                would_cross_limit()) [[unlikely]]
+                return SOFTHCA_REFUSAL_ENGINE_ONLY;
             reached(Step::checked);
 
-            store_relaxed(header_.claim, SOFTHCA_CLAIM(position_));
+            store_relaxed(header.claim, SOFTHCA_CLAIM(position_));
             reached(Step::announced);
-            const bool won =
-                compare_swap(entry_->slot, posted, slot(SOFTHCA_PHASE_CLAIMED)) == posted;
-            if (has_faulted(header_)) [[unlikely]]
-                return false;
+            const bool won = softhca_rq_ring_claim(rq_, position_, lane_.grant.peer_qp_num);
+            if (has_faulted(lane_.set_header())) [[unlikely]]
+                return SOFTHCA_REFUSAL_INTERRUPTED;
             if (won) [[likely]] {
                 reached(Step::claimed);
-                store_relaxed(queue.head, position_ + 1);
-                return true;
+                softhca_rq_ring_pass(rq_, position_);
+                return SOFTHCA_REFUSAL_NONE;
             }
-            store_relaxed(header_.claim, 0);
+            store_relaxed(header.claim, 0);
         }
-        return false;
+        return SOFTHCA_REFUSAL_NO_RECEIVE;
     }
 
     /// Commits the receive, whose data is in place, and tells its owner. False if it did not.
     [[gnu::always_inline]] bool complete(const SendRequest& request,
                                          std::uint32_t length) noexcept {
+        const softhca_set_header& set = lane_.set_header();
         fill_result(request, length);
-        if (has_faulted(header_)) [[unlikely]]
+        if (has_faulted(set)) [[unlikely]]
             return false;
 
         reached(Step::verified);
-        const __u64 claimed = slot(SOFTHCA_PHASE_CLAIMED);
-        const bool held = compare_swap(entry_->slot, claimed, slot(SOFTHCA_PHASE_DONE)) == claimed;
+        const __u64 owner = SOFTHCA_SLOT(position_, lane_.grant.peer_qp_num, 0);
+        __u64 claimed = owner | SOFTHCA_PHASE_CLAIMED;
+        // It fails only in the scratch page, or if the peer has corrupted its ring.
+        const bool held = SOFTHCA_TRY_CMPXCHG(entry_->slot, &claimed, owner | SOFTHCA_PHASE_DONE);
         reached(Step::committed);
-        if (has_faulted(header_)) [[unlikely]]
+        if (!held || has_faulted(set)) [[unlikely]]
             return false;
-        if (!held) [[unlikely]] {
-            lane_.abandon("the peer's receive queue is corrupt");
-            return false;
-        }
         publish(has(request.flags, SendFlags::solicited));
+        if (!has_faulted(set)) [[likely]]
+            store_release(lane_.header().claim, 0);
         return true;
     }
 
 private:
     /// Steps along the ring, and claims lost, after which the engine is left to try.
-    static constexpr unsigned max_steps = 64;
+    static constexpr __u32 max_steps = 64;
 
-    [[gnu::always_inline]] __u64 slot(softhca_phase phase) const noexcept {
-        return SOFTHCA_SLOT(position_, 0, phase) | owner_;
-    }
-
-    /// After an entry that is not posted: moves on, unless the queue is empty.
-    [[gnu::always_inline]] bool step(const softhca_rq_header& queue, __u64 posted) noexcept {
-        const std::uint32_t tail = load_acquire(queue.tail);
-        if (static_cast<std::int32_t>(tail - position_) <= 0)
-            return false;
-        if (tail - position_ > lane_.peer_rq.size())
-            position_ = tail - lane_.peer_rq.size();
-        else if (load_acquire(entry_->slot) != posted)
-            ++position_;
-        return true;
-    }
-
-    [[gnu::always_inline]] bool would_cross_limit(const softhca_rq_header& queue) const noexcept {
+    [[gnu::always_inline]] bool would_cross_limit() const noexcept {
         if ((lane_.grant.flags & SOFTHCA_LANE_SRQ) == 0)
             return false;
-        const std::uint32_t limit = load_relaxed(queue.limit);
-        return limit != 0 && static_cast<__u16>(load_relaxed(queue.posted) -
-                                                load_relaxed(entry_->ordinal)) < limit;
+        const std::uint32_t limit = load_relaxed(softhca_rq_ring_header(rq_)->limit);
+        return limit != 0 && softhca_rq_ring_is_low(rq_, position_, limit);
     }
 
     [[gnu::always_inline]] void fill_result(const SendRequest& request,
@@ -122,22 +101,22 @@ private:
     }
 
     [[gnu::always_inline]] void publish(bool solicited) noexcept {
-        const bool pushed = lane_.peer_cq.push(lane_.grant.token | __u64{position_} << 32);
+        const softhca_ring_view cq = view_of(cq_, lane_.grant.cq);
+        const bool pushed =
+            push_token(cq, lane_.peer_cq_cursor, lane_.grant.token | __u64{position_} << 32);
         reached(Step::published);
         if (!pushed)
             lane_.call(SOFTHCA_IOCTL_SETTLE);
-        else if (lane_.peer_cq.is_armed(solicited))
+        else if (must_wake(cq, solicited))
             lane_.call(SOFTHCA_IOCTL_WAKE_PEER_CQ);
         reached(Step::woken);
-        if (!has_faulted(header_)) [[likely]]
-            store_release(header_.claim, 0);
         // Receives are mostly posted well ahead, so the next message need not wait for this line.
-        prefetch_to_write(&lane_.peer_rq[position_ + 1]);
+        prefetch_to_write(softhca_rq_ring_entry(rq_, position_ + 1));
     }
 
     Lane& lane_;
-    softhca_sq_header& header_;
-    __u64 owner_;
+    softhca_ring_view rq_;
+    std::byte* cq_;
     softhca_recv_entry* entry_ = nullptr;
     std::uint32_t position_ = 0;
 };

@@ -25,6 +25,19 @@
 
 namespace softhca::detail {
 
+/// While it lives, a pending pthread_cancel() waits. Cancellation unwinds the stack, which would
+/// abort the program in a destructor or any other noexcept function.
+class NoCancellation {
+public:
+    NoCancellation() noexcept { ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state_); }
+    NoCancellation(const NoCancellation&) = delete;
+    NoCancellation& operator=(const NoCancellation&) = delete;
+    ~NoCancellation() { ::pthread_setcancelstate(state_, nullptr); }
+
+private:
+    int state_ = PTHREAD_CANCEL_ENABLE;
+};
+
 class Fd {
 public:
     Fd() = default;
@@ -35,8 +48,10 @@ public:
         return *this;
     }
     ~Fd() {
-        if (fd_ >= 0)
-            ::close(fd_);
+        if (fd_ < 0)
+            return;
+        const NoCancellation guard;
+        ::close(fd_);
     }
 
     explicit operator bool() const noexcept { return fd_ >= 0; }
@@ -47,21 +62,31 @@ private:
     int fd_ = -1;
 };
 
-/// Remembers the process that made it. A child of fork() inherits no ring or window, and must not
+/// One more in a child of fork() than in its parent, once any Birthplace exists. It is never 0.
+inline std::atomic<unsigned> process_generation{1};
+
+/// Remembers the process that made it. A child of fork() inherits no ring or mapping, and must not
 /// destroy what its parent still uses.
 class Birthplace {
 public:
-    bool is_here() const noexcept { return forks_ == count(); }
-
-private:
-    static unsigned count() noexcept {
-        static std::atomic<unsigned> forks{0};
+    Birthplace() noexcept {
         [[maybe_unused]] static const int registered =
-            ::pthread_atfork(nullptr, nullptr, [] { forks.fetch_add(1); });
-        return forks.load(std::memory_order_relaxed);
+            ::pthread_atfork(nullptr, nullptr, [] { ++process_generation; });
     }
 
-    unsigned forks_ = count();
+    /// One that is never here.
+    static Birthplace nowhere() noexcept {
+        Birthplace place;
+        place.generation_ = 0;
+        return place;
+    }
+
+    [[gnu::always_inline]] bool is_here() const noexcept {
+        return generation_ == process_generation.load(std::memory_order_relaxed);
+    }
+
+private:
+    unsigned generation_ = process_generation.load(std::memory_order_relaxed);
 };
 
 class Mapping {
@@ -100,6 +125,7 @@ public:
 
     explicit operator bool() const noexcept { return address_ != nullptr; }
     std::byte* get() const noexcept { return address_; }
+    bool is_inherited() const noexcept { return !birthplace_.is_here(); }
 
 private:
     std::byte* address_ = nullptr;
@@ -117,6 +143,7 @@ inline std::byte* to_pointer(std::uint64_t address) noexcept {
 
 /// The first line of a small file, or nothing if it cannot be read.
 inline std::string read_line(const std::string& path) {
+    const NoCancellation guard;
     const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
     std::array<char, 256> text{};
     const auto length = file ? ::read(file.get(), text.data(), text.size()) : 0;
@@ -125,6 +152,7 @@ inline std::string read_line(const std::string& path) {
 
 /// The number that a file starts with. It allocates nothing.
 inline long read_number(const char* path, long otherwise) noexcept {
+    const NoCancellation guard;
     const Fd file(::open(path, O_RDONLY | O_CLOEXEC));
     std::array<char, 24> text{};
     const bool known = file && ::read(file.get(), text.data(), text.size() - 1) > 0;
@@ -149,8 +177,8 @@ inline std::vector<std::string> list_directory(const std::string& path) {
 
 /// Reads one event, waiting up to `timeout` (for ever if negative). Returns an errno: ETIMEDOUT if
 /// none came. The descriptor is made non-blocking, since another thread may take the event first.
-inline int read_event(int fd, void* event, std::size_t size,
-                      std::chrono::milliseconds timeout) noexcept {
+/// It is a cancellation point, and so not noexcept.
+inline int read_event(int fd, void* event, std::size_t size, std::chrono::milliseconds timeout) {
     using Clock = std::chrono::steady_clock;
     const auto start = Clock::now();
     const int flags = ::fcntl(fd, F_GETFL);

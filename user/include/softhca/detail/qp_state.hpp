@@ -64,6 +64,9 @@ public:
         if ((send_cq && send_cq->context != context) ||
             (receive_cq && receive_cq->context != context) || (srq && srq->context != context))
             context->refuse(EINVAL, action, "a CQ or the SRQ is of another context");
+        if ((send_cq && send_cq->is_inherited()) || (receive_cq && receive_cq->is_inherited()) ||
+            (srq && srq->queue.is_inherited()))
+            context->refuse(EPERM, action, inherited_queue.cause);
 
         request.user_handle = cookie;
         request.qp_type = raw(type);
@@ -195,10 +198,12 @@ private:
 
     /// Nobody may post or poll while the kernel rewinds the rings.
     int reset(const Command& command) noexcept {
+        if (send_queue.is_inherited())
+            return EPERM;
         CqState* other_cq = receive_cq != send_cq ? receive_cq.get() : nullptr;
         Lock no_lock(false);
         // In no fixed order: a thread may post while it polls, or poll while it builds a batch.
-        const std::scoped_lock guard(send_cq->lock, other_cq ? other_cq->lock : no_lock,
+        const std::scoped_lock guard(send_cq->pollers(), other_cq ? other_cq->pollers() : no_lock,
                                      send_queue.lock, receive_queue.lock);
         if (const int error = context->driver->execute(command))
             return error;

@@ -106,7 +106,10 @@ public:
     void unwatch(int descriptor) noexcept { ::epoll_ctl(fd(), EPOLL_CTL_DEL, descriptor, nullptr); }
 
     /// Makes fd() readable. Any thread may.
-    void ring() const noexcept { ::eventfd_write(bell_.file.get(), 1); }
+    void ring() const noexcept {
+        const NoCancellation guard;
+        ::eventfd_write(bell_.file.get(), 1);
+    }
 
     void check_descriptors(bool block) {
         std::array<epoll_event, 64> events;

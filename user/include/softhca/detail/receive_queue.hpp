@@ -4,6 +4,7 @@
 
 #include <softhca/detail/context.hpp>
 #include <softhca/detail/kernel_mode.hpp>
+#include <softhca/rq_ring.h>
 
 #include <mutex>
 
@@ -32,17 +33,23 @@ public:
         return open_ring(info, handle, max_sge);
     }
 
+    softhca_rq_header& header() const noexcept { return ring_.header(); }
+
+    bool is_inherited() const noexcept {
+        return opened_ && context_.maps_rings() && !mapped_in_.is_here();
+    }
+
     /// After the kernel has reset the ring.
     void restart() noexcept {
-        if (mapped_) {
-            tail_ = load_relaxed(ring_.header().tail);
-            posted_ = load_relaxed(ring_.header().posted);
+        if (mapped_in_.is_here()) {
+            tail_ = load_relaxed(header().tail);
+            posted_ = load_relaxed(header().posted);
         }
     }
 
     template <class Next>
     [[gnu::always_inline]] PostResult post_each(Next& next) noexcept {
-        if (!mapped_) [[unlikely]]
+        if (!mapped_in_.is_here()) [[unlikely]]
             return post_through_kernel(std::move(next));
 
         PostResult result;
@@ -60,13 +67,21 @@ public:
         return result;
     }
 
-    /// For the poller. False if the entry holds no result at that position.
+    /// For the poller, which passes a function that removes the token from its CQ. False if the
+    /// entry holds no result at that position.
+    template <class DropToken>
     [[gnu::always_inline]] bool take(std::uint32_t position, bool timestamps,
-                                     Completion& completion) noexcept {
-        const softhca_recv_entry& entry = ring_[position];
+                                     Completion& completion, DropToken drop_token) noexcept {
+        const softhca_ring_view ring = ring_.view();
+        softhca_recv_entry& entry = *softhca_rq_ring_entry(ring, position);
         const __u64 slot = load_acquire(entry.slot);
-        if (!is_done_at(slot, position)) [[unlikely]]
+        if (!is_done_at(slot, position)) [[unlikely]] {
+            drop_token();
             return false;
+        }
+        // So that a revocation that misses the token does not publish it again.
+        store_relaxed(entry.slot, slot + (SOFTHCA_PHASE_POLLED - SOFTHCA_PHASE_DONE));
+        drop_token();
         const bool ok = entry.status == 0;
         completion = {.id = entry.wr_id,
                       .timestamp = timestamps ? entry.timestamp : 0,
@@ -84,16 +99,15 @@ public:
                       .flags = static_cast<CompletionFlags>(entry.flags),
                       .sl = entry.sl,
                       .dlid_path_bits = entry.dlid_path_bits};
-        free(position);
+        softhca_rq_ring_free(ring, shared_, position);
         return true;
     }
 
     /// For a purge: frees the entry if it holds a result of that QP.
     bool discard(std::uint32_t position, std::uint32_t qp_number) noexcept {
-        if (load_acquire(ring_[position].slot) !=
-            SOFTHCA_SLOT(position, qp_number, SOFTHCA_PHASE_DONE))
+        if (!softhca_rq_ring_is(ring_.view(), position, qp_number, SOFTHCA_PHASE_DONE))
             return false;
-        free(position);
+        softhca_rq_ring_free(ring_.view(), shared_, position);
         return true;
     }
 
@@ -107,7 +121,7 @@ private:
         if (context_.maps_rings()) {
             if (const int error = ring_.map(*context_.driver, info))
                 return error;
-            mapped_ = true;
+            mapped_in_ = {};
         }
         opened_ = true;
         handle_ = handle;
@@ -116,36 +130,19 @@ private:
         return 0;
     }
 
-    bool is_free(std::uint32_t position) const noexcept {
-        // Pairs with free(): the poller has read the result.
-        return SOFTHCA_SLOT_PHASE(load_acquire(ring_[position].slot)) == SOFTHCA_PHASE_FREE;
-    }
-
-    [[gnu::always_inline]] void free(std::uint32_t position) noexcept {
-        store_release(ring_[position].slot, SOFTHCA_SLOT(position, 0, SOFTHCA_PHASE_FREE));
-        if (shared_)
-            shared(ring_.header().freed).fetch_add(1, std::memory_order_release);
-    }
-
     [[gnu::always_inline]] PostResult post_one(const ReceiveRequest& request) noexcept {
-        softhca_rq_header& header = ring_.header();
+        const softhca_ring_view ring = ring_.view();
+        const bool is_shared = shared_;
         std::uint32_t position = tail_;
         if (request.sges.size() > max_sge_) [[unlikely]]
             return too_many_sges;
-        if (shared_) {
-            const std::uint32_t capacity = ring_.size() / 2;
-            if (posted_ - load_acquire(header.freed) >= capacity) [[unlikely]]
-                return full;
-            while (position - tail_ < capacity && !is_free(position))
-                ++position;
-        } else if (load_relaxed(*qp_state_) == raw(QpState::reset)) [[unlikely]] {
+        if (!is_shared && load_relaxed(*qp_state_) == raw(QpState::reset)) [[unlikely]]
             return invalid("the QP is in the reset state");
-        }
-        if (!is_free(position)) [[unlikely]]
+        if (!softhca_rq_ring_reserve(ring, is_shared, posted_, &position)) [[unlikely]]
             return full;
 
         // A consumer that is a lap behind may be reading these, and will lose its claim.
-        softhca_recv_entry& entry = ring_[position];
+        softhca_recv_entry& entry = *softhca_rq_ring_entry(ring, position);
         auto* sge = reinterpret_cast<softhca_sge*>(&entry + 1);
         for (const Sge& source : request.sges) {
             store_relaxed(sge->addr, source.address);
@@ -154,14 +151,8 @@ private:
         }
         entry.wr_id = request.id;
         store_relaxed(entry.num_sge, static_cast<__u16>(request.sges.size()));
-        if (shared_) {
-            // Counted first, so that whoever sees the entry can tell how many follow it.
-            store_relaxed(entry.ordinal, static_cast<__u16>(++posted_));
-            store_release(header.posted, posted_);
-        }
-        store_release(entry.slot, SOFTHCA_SLOT(position, 0, SOFTHCA_PHASE_POSTED));
+        softhca_rq_ring_post(ring, is_shared, &posted_, position);
         tail_ = position + 1;
-        store_release(header.tail, position + 1);
         return {};
     }
 
@@ -174,6 +165,8 @@ private:
 
     template <class Next>
     [[gnu::noinline]] PostResult post_through_kernel(Next next) noexcept {
+        if (is_inherited())
+            return inherited_queue;
         PostCommand<ib_uverbs_recv_wr> command(
             *context_.driver,
             shared_ ? IB_USER_VERBS_CMD_POST_SRQ_RECV : IB_USER_VERBS_CMD_POST_RECV, handle_);
@@ -192,7 +185,7 @@ private:
     }
 
     bool opened_ = false;
-    bool mapped_ = false;
+    Birthplace mapped_in_ = Birthplace::nowhere();
     bool shared_ = false;
     std::uint32_t max_sge_ = 0;
     std::uint32_t tail_ = 0;

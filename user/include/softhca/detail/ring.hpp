@@ -2,6 +2,7 @@
 // The memory of a ring. The protocols are in the uapi's rings.h.
 #pragma once
 
+#include <softhca/access.h>
 #include <softhca/detail/driver.hpp>
 #include <softhca/work.hpp>
 
@@ -22,14 +23,20 @@ constexpr PostResult refused_by_module(int error, std::uint32_t posted) noexcept
     return {static_cast<std::errc>(error), posted, cause};
 }
 
+inline constexpr PostResult inherited_queue{std::errc::operation_not_permitted, 0,
+                                            "a child of fork() cannot use its parent's queue"};
+
+[[gnu::always_inline]] inline softhca_ring_view view_of(std::byte* start,
+                                                        const softhca_ring_info& info) noexcept {
+    return {start, start + info.first_entry, info.entries - 1, info.stride};
+}
+
 template <class Header, class Entry>
 class Ring {
 public:
     Ring() = default;
     Ring(Mapping mapping, const softhca_ring_info& info) noexcept
-        : header_(reinterpret_cast<Header*>(mapping.get())),
-          entries_(mapping.get() + info.first_entry), mask_(info.entries - 1), stride_(info.stride),
-          mapping_(std::move(mapping)) {}
+        : view_(view_of(mapping.get(), info)), mapping_(std::move(mapping)) {}
 
     /// Returns an errno.
     int map(Driver& driver, const softhca_ring_info& info) noexcept {
@@ -40,23 +47,24 @@ public:
         return error;
     }
 
-    Header& header() const noexcept { return *header_; }
-    std::uint32_t mask() const noexcept { return mask_; }
-    std::uint32_t size() const noexcept { return mask_ + 1; }
-    std::uint32_t stride() const noexcept { return stride_; }
+    /// Field by field, or GCC would copy it through the stack.
+    [[gnu::always_inline]] softhca_ring_view view() const noexcept {
+        return {view_.header, view_.entries, view_.mask, view_.stride};
+    }
+
+    Header& header() const noexcept { return *static_cast<Header*>(view_.header); }
+    std::uint32_t mask() const noexcept { return view_.mask; }
+    std::uint32_t size() const noexcept { return view_.mask + 1; }
+    std::uint32_t stride() const noexcept { return view_.stride; }
+    bool is_inherited() const noexcept { return mapping_.is_inherited(); }
 
     [[gnu::always_inline]] Entry& operator[](std::uint32_t position) const noexcept {
-        if constexpr (std::is_integral_v<Entry>)
-            return reinterpret_cast<Entry*>(entries_)[position & mask_];
-        else
-            return *reinterpret_cast<Entry*>(entries_ + (position & mask_) * stride_);
+        return *reinterpret_cast<Entry*>(static_cast<std::byte*>(view_.entries) +
+                                         (position & view_.mask) * view_.stride);
     }
 
 private:
-    Header* header_ = nullptr;
-    std::byte* entries_ = nullptr;
-    std::uint32_t mask_ = 0;
-    std::uint32_t stride_ = 0;
+    softhca_ring_view view_{};
     Mapping mapping_;
 };
 

@@ -42,30 +42,38 @@ public:
         else if (const int error = ring_.map(*context.driver, info))
             return error;
         direct_.open(ring_, qp.number, qp.type, cq);
+        direct_.lane.has_lkeys = max_sge_ != 0;
         restart();
         return 0;
     }
 
     /// After the kernel has reset the QP. The poller must be locked out too.
     void restart() noexcept {
-        give_up_lane("the QP was reset");
-        direct_.lane.end_wait();
+        direct_.lane.restart();
+        note_detour(SOFTHCA_REFUSAL_NONE);
+        uncounted_ = 0;
         direct_.forget_results();
         tail_ = load_relaxed(ring_.header().tail);
         store_relaxed(retired_, sequence_);
     }
 
-    void give_up_lane(const char* reason) noexcept { direct_.lane.release(reason); }
+    /// For a resize of the send CQ. It needs no lock.
+    void interrupt_lane() const noexcept { direct_.lane.interrupt(); }
 
     const __u32& qp_state() const noexcept { return ring_.header().state; }
+    bool is_inherited() const noexcept { return mapped_ && ring_.is_inherited(); }
 
     const char* lane_refusal() noexcept {
+        if (is_inherited())
+            return refusal_text(SOFTHCA_REFUSAL_FOREIGN);
         const std::lock_guard guard(lock);
         direct_.lane.answer_alarm();
         return direct_.lane.refusal();
     }
 
     std::uint64_t direct_requests() const noexcept {
+        if (is_inherited())
+            return 0;
         const std::lock_guard guard(lock);
         return ring_.header().counters.requests;
     }
@@ -74,12 +82,16 @@ public:
         // Read before the lock, across which the compiler would forget a constant length.
         const Sge sge = only_sge(request);
         lock.lock();
-        if (try_simple_write(request, sge)) {
+        if (try_simple(request, sge)) {
             lock.unlock();
             return {{}, 1};
         }
         // With a copy, the caller need not lay the request out in memory for the case above.
-        const SendRequest copy = request;
+        SendRequest copy = request;
+        const Sge sge_copy{sge.address, sge.length,
+                           sge.lkey}; // Field by field, for the same reason.
+        if (request.sges.size() == 1)
+            copy.sges = {&sge_copy, 1};
         return post_and_unlock(copy);
     }
 
@@ -89,7 +101,7 @@ public:
         std::uint32_t accepted = 0;
         lock.lock();
         for (SendRequest request; next(request); ++accepted) {
-            if (!try_simple_write(request, only_sge(request)) && !(result = post_one(request)))
+            if (!try_simple(request, only_sge(request)) && !(result = post_in_general(request)))
                 [[unlikely]]
                 break;
         }
@@ -100,6 +112,8 @@ public:
     // These build a batch, with the lock held.
 
     [[gnu::always_inline]] PostResult check(const SendRequest& request) const noexcept {
+        if (is_inherited()) [[unlikely]]
+            return inherited_queue;
         if (load_relaxed(qp_state()) < raw(QpState::rts)) [[unlikely]]
             return invalid("the QP is not ready to send");
         if (!is_in(opcodes_, request.opcode)) [[unlikely]]
@@ -251,13 +265,9 @@ private:
     }
 
     [[gnu::noinline]] PostResult post_and_unlock(const SendRequest& request) noexcept {
-        PostResult result = post_one(request);
+        PostResult result = post_in_general(request);
         result.posted = result ? 1 : 0;
         return finish_and_unlock(result);
-    }
-
-    [[gnu::always_inline]] PostResult post_one(const SendRequest& request) noexcept {
-        return try_simple_send(request) ? PostResult{} : post_in_general(request);
     }
 
     [[gnu::noinline]] PostResult post_in_general(const SendRequest& request) noexcept {
@@ -286,7 +296,7 @@ private:
         Sge bytes;
         for (std::uint32_t i = 0; i < count; ++i) {
             decode(ring_[tail_ + i], request, bytes);
-            if (try_simple_write(request, only_sge(request)) || try_simple_send(request))
+            if (try_simple(request, only_sge(request)))
                 continue;
             std::uint64_t atomic_result = 0;
             const Verdict verdict = run_on_lane(request, atomic_result);
@@ -333,34 +343,68 @@ private:
         store_release(ring_.header().tail, tail_);
     }
 
-    [[gnu::noinline]] bool get_on_lane() noexcept {
-        if (!direct_.lane.is_possible() || staged_ != 0 ||
-            load_relaxed(qp_state()) != raw(QpState::rts))
-            return false;
+    /// For `softhca top`.
+    void note_detour(softhca_refusal refusal) const noexcept {
+        store_relaxed(ring_.header().detour, refusal);
+    }
+
+    [[gnu::noinline]] softhca_refusal enter_lane() noexcept {
+        if (staged_ != 0)
+            return SOFTHCA_REFUSAL_BUSY;
+        if (load_relaxed(qp_state()) != raw(QpState::rts))
+            return SOFTHCA_REFUSAL_NOT_READY;
         if (load_acquire(ring_.header().done) == tail_)
             catch_up_.engine_is_idle();
         else if (catch_up_.try_wait(ring_, tail_, ring_.header().counters.requests))
             direct_.lane.end_wait();
         else
-            return false;
-        direct_.lane.answer_alarm();
-        return direct_.lane.is_open() ||
-               (!cq_->resizing.load(std::memory_order_acquire) && direct_.lane.ask());
+            return SOFTHCA_REFUSAL_BUSY;
+        return direct_.lane.enter(*cq_);
+    }
+
+    /// How many uses of its keys a request stands for. Those that could not enter the lane most
+    /// likely had the same keys, and a long one gains more from a mapping.
+    std::uint32_t uses_of(std::uint32_t length) noexcept {
+        constexpr std::uint32_t long_message = 64 << 10;
+        return (std::exchange(uncounted_, 0U) + 1) * std::min(1 + length / long_message, 4U);
+    }
+
+    /// For a request that was declined, and for those that ran since the last such.
+    void pay_in(Allowance& allowance, std::uint32_t uses) noexcept {
+        const std::uint64_t direct = ring_.header().counters.requests;
+        allowance.count_hits(direct - std::exchange(paid_in_, direct));
+        allowance.count_misses(uses);
     }
 
     [[gnu::always_inline]] Verdict run_on_lane(const SendRequest& request,
                                                std::uint64_t& atomic_result) noexcept {
-        const std::uint64_t length = total_length(request.sges);
+        Lane& lane = direct_.lane;
+        if (!lane.is_possible())
+            return Verdict::declined;
+        const std::uint64_t total = total_length(request.sges);
+        const auto length = static_cast<std::uint32_t>(total);
+        softhca_refusal refusal = SOFTHCA_REFUSAL_ENGINE_ONLY;
+        if (DirectRequest::can_run(request.opcode) && total <= SOFTHCA_MAX_MESSAGE) {
+            refusal = lane.try_enter(ring_.header()) ? SOFTHCA_REFUSAL_NONE : enter_lane();
+            uncounted_ += refusal != SOFTHCA_REFUSAL_NONE && uncounted_ < UINT8_MAX;
+        }
+
         Verdict verdict = Verdict::declined;
-        if (DirectRequest::can_run(request.opcode) && length <= SOFTHCA_MAX_MESSAGE &&
-            (direct_.lane.is_clear(ring_.header()) || get_on_lane())) {
-            DirectRequest direct(direct_.lane, request, static_cast<std::uint32_t>(length));
+        if (refusal == SOFTHCA_REFUSAL_NONE) {
+            const std::uint32_t uses = uses_of(length);
+            DirectRequest direct(lane, request, length, uses);
             verdict = direct.run();
             atomic_result = direct.atomic_result();
+            if (verdict == Verdict::done) {
+                complete_direct(ring_.header(), request, length);
+            } else {
+                refusal = direct.refusal();
+                pay_in(lane.set().allowance(), uses);
+            }
+            lane.leave();
         }
-        direct_.lane.set_clear(verdict == Verdict::done);
-        if (verdict == Verdict::done)
-            complete_direct(ring_.header(), request, static_cast<std::uint32_t>(length));
+        lane.set_clear(verdict == Verdict::done);
+        note_detour(refusal);
         return verdict;
     }
 
@@ -369,42 +413,52 @@ private:
         return request.sges.size() == 1 ? request.sges[0] : Sge{};
     }
 
-    /// The commonest requests have a shorter way: one piece, under the same keys as the request
-    /// before. This gives their data, or null for a request that check() must see.
-    [[gnu::always_inline]] const std::byte* simple_source(const softhca_sq_header& header,
-                                                          SendFlags flags, Sge sge) const noexcept {
-        if ((flags & ~known_send_flags) != SendFlags::none ||
-            sge.length - 1 >= SOFTHCA_MAX_MESSAGE || !direct_.lane.is_clear(header) ||
-            !has_room(sequence_))
-            return nullptr;
-        if (has(flags, SendFlags::inline_data))
-            return sge.length <= max_inline_ ? to_pointer(sge.address) : nullptr;
-        // A QP that allows no SGE has never found an lkey.
-        return direct_.lane.windows.find_recent(KeyKind::local, sge.lkey, sge.address, sge.length,
-                                                Access::none);
+    /// Whether check() would accept a SEND or WRITE of that one piece. The lane of a QP that allows
+    /// no SGE finds no lkey.
+    [[gnu::always_inline]] bool is_simple(SendFlags flags, Sge sge) const noexcept {
+        return (flags & ~known_send_flags) == SendFlags::none &&
+               sge.length - 1 < SOFTHCA_MAX_MESSAGE && has_room(sequence_) &&
+               (!has(flags, SendFlags::inline_data) || sge.length <= max_inline_);
+    }
+
+    [[gnu::always_inline]] bool try_simple(const SendRequest& request, Sge sge) noexcept {
+        if (request.opcode == Opcode::write)
+            return is_simple(request.flags, sge) && try_simple_write(request, sge);
+        const bool with_immediate = request.opcode == Opcode::send_with_immediate;
+        return (request.opcode == Opcode::send || with_immediate) &&
+               is_simple(request.flags, sge) &&
+               try_simple_send(request.id, request.flags, sge,
+                               with_immediate ? std::optional(request.immediate) : std::nullopt);
     }
 
     [[gnu::always_inline]] bool try_simple_write(const SendRequest& request, Sge sge) noexcept {
-        if (request.opcode != Opcode::write)
-            return false;
         softhca_sq_header& header = ring_.header();
-        const std::byte* from = simple_source(header, request.flags, sge);
-        if (!from || !direct_.try_write(header, from, sge.length, request.remote)) [[unlikely]]
+        if (!direct_.lane.try_enter(header)) [[unlikely]]
             return false;
+        if (!direct_.try_write(direct_.lane.set_header(), request, sge)) [[unlikely]] {
+            let_go(direct_.lane.set_header());
+            return false;
+        }
         complete_direct(header, request, sge.length);
+        let_go(direct_.lane.set_header());
         return true;
     }
 
-    [[gnu::noinline]] bool try_simple_send(const SendRequest& request) noexcept {
-        if (request.opcode != Opcode::send && request.opcode != Opcode::send_with_immediate)
-            return false;
+    /// The request comes in registers.
+    [[gnu::noinline]] bool try_simple_send(std::uint64_t id, SendFlags flags, Sge sge,
+                                           std::optional<std::uint32_t> immediate) noexcept {
+        const SendRequest request{.id = id,
+                                  .opcode = immediate ? Opcode::send_with_immediate : Opcode::send,
+                                  .flags = flags,
+                                  .immediate = immediate.value_or(0)};
         softhca_sq_header& header = ring_.header();
-        const Sge sge = only_sge(request);
-        const std::byte* from = simple_source(header, request.flags, sge);
-        if (!from || !direct_.try_send(request, from, sge.length))
+        if (!direct_.lane.try_enter(header))
             return false;
-        complete_direct(header, request, sge.length);
-        return true;
+        const bool done = direct_.try_send(request, sge);
+        if (done)
+            complete_direct(header, request, sge.length);
+        direct_.lane.leave();
+        return done;
     }
 
     [[gnu::always_inline]] void complete_direct(softhca_sq_header& header,
@@ -424,6 +478,10 @@ private:
     std::uint32_t max_inline_ = 0;
     std::uint32_t tail_ = 0;
     std::uint32_t staged_ = 0;
+    /// Requests that went to the engine with no look at their keys.
+    std::uint32_t uncounted_ = 0;
+    /// Direct requests that an allowance has counted.
+    std::uint64_t paid_in_ = 0;
     /// Of the next request, those that are staged aside. It starts near the wrap, as positions do.
     std::uint32_t sequence_ = -16U;
     /// Written by the poller: requests below it have left the queue.

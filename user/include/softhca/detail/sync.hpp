@@ -2,6 +2,8 @@
 // Access to shared words, and the lock of a queue.
 #pragma once
 
+#include <softhca/access.h>
+
 #include <sched.h>
 #include <time.h>
 
@@ -21,28 +23,28 @@ template <class T>
 
 template <class T>
 [[gnu::always_inline]] inline T load_relaxed(const T& word) noexcept {
-    return shared(word).load(std::memory_order_relaxed);
+    return SOFTHCA_LOAD(word);
 }
 
 template <class T>
 [[gnu::always_inline]] inline T load_acquire(const T& word) noexcept {
-    return shared(word).load(std::memory_order_acquire);
+    return SOFTHCA_LOAD_ACQUIRE(word);
 }
 
 /// After a read-modify-write, this is the second half of "store, full fence, load".
 template <class T>
 [[gnu::always_inline]] inline T load_ordered(const T& word) noexcept {
-    return shared(word).load(std::memory_order_seq_cst);
+    return SOFTHCA_LOAD_ORDERED(word);
 }
 
 template <class T>
 [[gnu::always_inline]] inline void store_relaxed(T& word, std::type_identity_t<T> value) noexcept {
-    shared(word).store(value, std::memory_order_relaxed);
+    SOFTHCA_STORE(word, value);
 }
 
 template <class T>
 [[gnu::always_inline]] inline void store_release(T& word, std::type_identity_t<T> value) noexcept {
-    shared(word).store(value, std::memory_order_release);
+    SOFTHCA_STORE_RELEASE(word, value);
 }
 
 /// Returns what the word held, which is `expected` if it was replaced.

@@ -1,59 +1,94 @@
 // SPDX-License-Identifier: MIT
-// The ring of a completion queue, from both of its ends.
+// The ring of a completion queue, from both of its ends. The algorithms are in cq_ring.h.
 #pragma once
 
+#include <softhca/cq_ring.h>
 #include <softhca/detail/ring.hpp>
 #include <softhca/detail/sync.hpp>
 
 namespace softhca::detail {
 
-/// Any number of threads may push. The other functions are the poller's.
+/// The ring is passed in parts, which stay in registers.
+[[gnu::noinline]] inline bool push_token_further_on(void* header, void* entries, __u32 mask,
+                                                    __u64& cursor, __u64 token) noexcept {
+    // Races lost for the tail, after which the kernel is left to try.
+    constexpr __u32 max_tries = 64;
+    const softhca_ring_view ring{header, entries, mask, sizeof(token)};
+    __u64 position = load_relaxed(cursor);
+    if (softhca_cq_ring_push_on(ring, &position, token, softhca_cq_ring_peek(ring, position),
+                                max_tries) != SOFTHCA_PUSHED)
+        return false;
+    store_relaxed(cursor, position + 1);
+    return true;
+}
+
+/// `cursor` is where the tail is expected, and any number of threads may share it. False if the
+/// kernel must try. Success is a full fence, for [ARM].
+[[gnu::always_inline]] inline bool push_token(softhca_ring_view ring, __u64& cursor,
+                                              __u64 token) noexcept {
+    const __u64 position = load_relaxed(cursor);
+    __u64 found = 0;
+    if (!softhca_cq_ring_push_at(ring, position, token, &found)) [[unlikely]]
+        return push_token_further_on(ring.header, ring.entries, ring.mask, cursor, token);
+    store_relaxed(cursor, position + 1);
+    return true;
+}
+
+/// After a push: whether the kernel must be told.
+[[gnu::always_inline]] inline bool must_wake(softhca_ring_view ring, bool solicited) noexcept {
+    const __u32 matching =
+        SOFTHCA_ARM_NEXT | SOFTHCA_ARM_YIELD | (solicited ? SOFTHCA_ARM_SOLICITED : 0);
+    return (load_ordered(softhca_cq_ring_header(ring)->arm) & matching) != 0;
+}
+
+/// Any number of threads may push and arm. The other functions are the poller's.
 class TokenRing {
 public:
     using Memory = Ring<softhca_cq_header, __u64>;
 
     TokenRing() = default;
     explicit TokenRing(Memory memory) noexcept
-        : ring_(std::move(memory)), head_(load_acquire(ring_.header().head)), cursor_(head_) {}
+        : ring_(std::move(memory)), head_(softhca_cq_ring_head(ring_.view())), cursor_(head_) {}
 
     std::uint32_t size() const noexcept { return ring_.size(); }
 
-    /// False if the ring looks full. Success is a full fence, for [ARM].
-    [[gnu::always_inline]] bool push(__u64 token) noexcept {
-        const __u64 position = load_relaxed(cursor_);
-        const __u64 found = compare_swap(at(position), SOFTHCA_CQ_EMPTY(position), token);
-        if (found != SOFTHCA_CQ_EMPTY(position)) [[unlikely]]
-            return push_further_on(position, found, token);
-        store_relaxed(cursor_, position + 1);
-        return true;
-    }
+    [[gnu::always_inline]] softhca_ring_view view() const noexcept { return ring_.view(); }
 
-    /// After a push: whether it must raise an event.
-    [[gnu::always_inline]] bool is_armed(bool solicited) const noexcept {
-        const __u32 matching = SOFTHCA_ARM_NEXT | (solicited ? SOFTHCA_ARM_SOLICITED : 0);
-        return (load_ordered(ring_.header().arm) & matching) != 0;
+    /// `ring` is view().
+    [[gnu::always_inline]] bool push(softhca_ring_view ring, __u64 token) noexcept {
+        return push_token(ring, cursor_, token);
     }
 
     void arm(bool solicited_only) noexcept {
-        // [ARM], with the load in pop().
+        // [ARM], with the load in peek().
         shared(ring_.header().arm)
             .fetch_or(solicited_only ? SOFTHCA_ARM_SOLICITED : SOFTHCA_ARM_NEXT);
     }
 
-    /// Takes the oldest entry if it is a token, and returns it either way.
-    [[gnu::always_inline]] __u64 pop() noexcept {
-        const __u64 position = head_;
-        __u64& entry = at(position);
-        const __u64 token = load_ordered(entry);
-        if (SOFTHCA_IS_TOKEN(token))
-            vacate(entry, position);
-        return token;
+    /// Where the poller is. It is read once for each token, since every atomic access would make
+    /// the compiler load it again.
+    struct Head {
+        softhca_ring_view ring;
+        __u64 position;
+    };
+
+    [[gnu::always_inline]] Head head() const noexcept { return {ring_.view(), head_}; }
+
+    /// The oldest entry, which may not be a token.
+    [[gnu::always_inline]] static __u64 peek(const Head& head) noexcept {
+        return softhca_cq_ring_peek(head.ring, head.position);
+    }
+
+    /// Removes the token that peek() gave.
+    [[gnu::always_inline]] void drop(const Head& head) noexcept {
+        head_ = head.position + 1;
+        softhca_cq_ring_vacate(head.ring, head.position);
     }
 
     /// The errno to report, once no token is left.
     [[gnu::always_inline]] int error() const noexcept {
         const __u32 code = load_acquire(ring_.header().error);
-        return code == 0 || SOFTHCA_IS_TOKEN(load_acquire(at(head_))) ? 0 : static_cast<int>(code);
+        return code == 0 || SOFTHCA_IS_TOKEN(peek(head())) ? 0 : static_cast<int>(code);
     }
 
     /// For a ring that the kernel has let go of.
@@ -64,76 +99,15 @@ public:
     /// Removes the tokens for which `discard` is true. Producers may push meanwhile.
     template <class Discard>
     void purge(Discard discard) noexcept {
-        __u64 from = head_;
-        while (from - head_ < size() && SOFTHCA_IS_TOKEN(load_acquire(at(from))))
-            ++from;
-        __u64 to = from;
-        while (from != head_) {
-            const __u64 token = load_relaxed(at(--from));
-            if (!discard(token))
-                store_relaxed(at(--to), token);
-        }
-        while (head_ != to)
-            vacate(at(head_), head_);
+        const auto call = [](void* data, __u64 token) -> bool {
+            return (*static_cast<Discard*>(data))(token);
+        };
+        head_ = softhca_cq_ring_purge(ring_.view(), head_, call, &discard);
     }
 
 private:
-    /// Races lost for the tail, after which the kernel is left to try.
-    static constexpr unsigned max_tries = 64;
-
-    [[gnu::always_inline]] __u64& at(__u64 position) const noexcept {
-        return ring_[static_cast<std::uint32_t>(position)];
-    }
-
-    [[gnu::always_inline]] void vacate(__u64& entry, __u64 position) noexcept {
-        head_ = position + 1;
-        store_release(entry, SOFTHCA_CQ_EMPTY(position + 1 + ring_.mask()));
-        store_release(ring_.header().head, position + 1);
-    }
-
-    /// How many of the positions from `head` are filled.
-    std::uint32_t count_filled(__u64 head) const noexcept {
-        std::uint32_t low = 0;
-        std::uint32_t high = size();
-        while (low < high) {
-            // Near the head first: most queues are nearly empty.
-            const std::uint32_t middle = std::min(2 * low, low + (high - low) / 2);
-            if (load_acquire(at(head + middle)) == SOFTHCA_CQ_EMPTY(head + middle))
-                high = middle;
-            else
-                low = middle + 1;
-        }
-        return low;
-    }
-
-    [[gnu::noinline]] bool push_further_on(__u64 position, __u64 found, __u64 token) noexcept {
-        for (unsigned tries = 0; tries < max_tries; ++tries) {
-            if (tries < 2 && found == SOFTHCA_CQ_EMPTY(position + size())) {
-                // Filled by another and polled already. The next one spares a look at the
-                // poller's cache line.
-                ++position;
-            } else {
-                const __u64 head = load_acquire(ring_.header().head);
-                const std::uint32_t filled = count_filled(head);
-                if (filled == size()) {
-                    if (load_acquire(ring_.header().head) == head)
-                        return false;
-                    continue;
-                }
-                position = head + filled;
-            }
-            found = compare_swap(at(position), SOFTHCA_CQ_EMPTY(position), token);
-            if (found == SOFTHCA_CQ_EMPTY(position)) {
-                store_relaxed(cursor_, position + 1);
-                return true;
-            }
-        }
-        return false;
-    }
-
     Memory ring_;
     __u64 head_ = 0;
-    /// Where the tail is expected. Every position below it has been filled.
     alignas(8) __u64 cursor_ = 0;
 };
 
