@@ -21,12 +21,6 @@ struct rule_set {
 /* Guards the sets and their rules. Whoever adds or removes holds the subnet lock too. */
 static DEFINE_SPINLOCK(rules_lock);
 static struct rule_set *sets[SOFTHCA_ANY_LINK + 1];
-static unsigned int set_count;
-
-bool softhca_rules_exist(void)
-{
-	return READ_ONCE(set_count);
-}
 
 int softhca_rules_add(u8 link, const struct softhca_rule *rules, unsigned int count)
 {
@@ -40,7 +34,6 @@ int softhca_rules_add(u8 link, const struct softhca_rule *rules, unsigned int co
 		set = kzalloc(sizeof(*set), GFP_NOIO);
 		if (!set)
 			return -ENOMEM;
-		WRITE_ONCE(set_count, set_count + 1);
 		softhca_watch(link);
 	}
 
@@ -62,7 +55,6 @@ void softhca_rules_clear(u8 link)
 	sets[link] = NULL;
 	spin_unlock(&rules_lock);
 	kfree(set);
-	WRITE_ONCE(set_count, set_count - 1);
 
 	softhca_hold_flush(link);
 	softhca_unwatch(link);

@@ -60,8 +60,6 @@ struct softhca_fate {
 
 /* @out is the link that @packet is bound for, or SOFTHCA_ANY_LINK. */
 void softhca_rules_judge(struct softhca_packet *packet, u8 out, struct softhca_fate *fate);
-/* Whether there is a rule on any link. */
-bool softhca_rules_exist(void);
 /* Copy out the rules of @link, and return their number. */
 unsigned int softhca_rules_get(u8 link, struct softhca_rule rules[SOFTHCA_MAX_RULES]);
 

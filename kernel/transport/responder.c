@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The sequence of a connected QP's requests, and the answers to them. */
 
-#include "fabric/rules.h"
 #include "transport/check.h"
 #include "transport/transport.h"
 
 /* Then other QPs get their turn, the requester among them. */
 #define RESPONSES_PER_STEP 8
-#define PARTING_ACKS 4
 
 /* How far @psn is ahead of @base; negative for a duplicate. */
 static s32 psn_distance(u32 psn, u32 base)
@@ -371,26 +369,6 @@ void softhca_responder_enqueue(struct softhca_qp *qp, struct softhca_packet *pac
 		list_add(&packet->node, &resp->backlog);
 	} else {
 		list_add_tail(&packet->node, &resp->backlog);
-	}
-}
-
-/*
- * Programs such as ibv_rc_pingpong destroy their QP as soon as they have every
- * message. Were the last ACK lost, their peer would retry into the void. An ACK
- * may be repeated at any time, so where rules lose packets it is.
- */
-void softhca_responder_part(struct softhca_qp *qp)
-{
-	struct softhca_packet *ack;
-	unsigned int i;
-
-	if (!softhca_rules_exist() || !softhca_qp_is_reliable(qp) || !softhca_qp_receives(qp) ||
-	    !qp->resp.established)
-		return;
-	for (i = 0; i < PARTING_ACKS; i++) {
-		ack = make_answer(qp, qp->resp.psn - 1, SOFTHCA_AETH_ACK);
-		if (ack)
-			softhca_send_to_peer(qp, ack, NULL);
 	}
 }
 

@@ -79,7 +79,6 @@ static void reset(struct softhca_qp *qp)
 	struct softhca_requester *req = &qp->req;
 	struct softhca_responder *resp = &qp->resp;
 
-	softhca_responder_part(qp);
 	recall_buffers(qp);
 	set_state(qp, IB_QPS_RESET);
 	softhca_responder_clear(qp, NULL);

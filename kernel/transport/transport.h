@@ -157,8 +157,6 @@ static inline enum softhca_outcome softhca_refuse_invalid(struct softhca_verdict
 void softhca_responder_enqueue(struct softhca_qp *qp, struct softhca_packet *packet,
 			       struct softhca_run *run);
 void softhca_responder_run(struct softhca_qp *qp, struct softhca_run *run);
-/* Say the last word to the peer, before a reset. */
-void softhca_responder_part(struct softhca_qp *qp);
 /* Drop every packet that the responder holds. */
 void softhca_responder_clear(struct softhca_qp *qp, struct softhca_run *run);
 void softhca_take_datagram(struct softhca_qp *qp, struct softhca_packet *packet);

@@ -69,15 +69,17 @@ TEST_CASE("a lost RNR NAK is made good") {
     CHECK(rules.hits() == 1);
 }
 
-TEST_CASE("a lost last ACK does not fail the peer of a QP that then goes") {
-    Pair pair({.timeout = 0});
-    const Rules rules("drop nth=1 opcode=ack");
+TEST_CASE("a lost last ACK fails the peer of a QP that then goes") {
+    Pair pair({.timeout = 14, .retry_count = 1});
+    const Rules rules("drop opcode=ack");
     pair.far.qp.receive({}).check();
     pair.near.qp.send({}, {.id = 1}).check();
     pair.far.succeed(0);
     REQUIRE(!pair.far.qp.destroy());
-    CHECK(pair.near.next().ok());
-    CHECK(rules.hits() == 1);
+    CHECK(pair.near.next().status == Status::retry_exceeded);
+    // One ACK for each try that found the QP, and none at its end.
+    CHECK(rules.hits() >= 1);
+    CHECK(rules.hits() <= 2);
 }
 
 TEST_CASE("a request that is always lost is sent retry_count times more") {

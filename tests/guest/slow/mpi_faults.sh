@@ -16,7 +16,11 @@ plan 6
 check "there are four HCAs" have_hcas 4
 at_exit softhca fault clear
 for hca in "${hcas[@]}"; do
-    softhca fault add "$hca" --direction tx --drop 5% --duplicate 5% --reorder 5% --seed "${hca: -1}"
+    softhca fault add "$hca" --direction tx --duplicate 5% --reorder 5% --seed "${hca: -1}"
+    # No ACK is lost: a rank that has exited would not send its last one again.
+    for opcode in send write read read_response; do
+        softhca fault add "$hca" --direction tx --drop 5% --opcode $opcode --seed "${hca: -1}"
+    done
 done
 check "four ranks over RC" mpi_moves $mebibyte 4 rc "$BUILD/examples/mpi/mpi_exchange" $mebibyte
 for counter in retries ack_timeouts out_of_sequence duplicate_requests; do
