@@ -5,6 +5,7 @@
 #include "fabric/rules.h"
 #include "fabric/subnet.h"
 #include "inject.h"
+#include "text.h"
 #include "transport/engine.h"
 
 static u8 link_of(struct device *dev)
@@ -29,25 +30,27 @@ static ssize_t faults_show(struct device *dev, struct device_attribute *attr, ch
 	return length;
 }
 
-/* One rule on each line of @text. Returns their number. */
+/* One rule on each line of @text that is not blank. Returns their number. */
 static int parse_rules(char *text, struct softhca_rule *rules)
 {
-	int count;
+	int count = 0;
+	char *line;
 
-	text = strim(text);
-	for (count = 0; text; count++) {
+	while ((line = strsep(&text, SOFTHCA_LINE_ENDS))) {
+		if (!*skip_spaces(line))
+			continue;
 		if (count == SOFTHCA_MAX_RULES)
 			return -ENOSPC;
-		if (softhca_rule_parse(strsep(&text, "\n"), &rules[count]))
+		if (softhca_rule_parse(line, &rules[count++]))
 			return -EINVAL;
 	}
-	return count;
+	return count ?: -EINVAL;
 }
 
 static int add_rules(u8 link, const char *buf)
 {
 	struct softhca_rule *rules = kcalloc(SOFTHCA_MAX_RULES, sizeof(*rules), GFP_KERNEL);
-	char *text = kstrdup(buf, GFP_KERNEL);
+	char *text = kstrdup(softhca_skip_bom(buf), GFP_KERNEL);
 	int result = rules && text ? parse_rules(text, rules) : -ENOMEM;
 
 	if (result > 0) {
@@ -65,7 +68,7 @@ static ssize_t faults_store(struct device *dev, struct device_attribute *attr, c
 {
 	if (strlen(buf) != count)
 		return -EINVAL;
-	if (!sysfs_streq(buf, "clear"))
+	if (!softhca_text_is(buf, "clear"))
 		return add_rules(link_of(dev), buf) ?: count;
 
 	softhca_subnet_lock();
@@ -116,11 +119,11 @@ static ssize_t qp_store(struct device *dev, struct device_attribute *attr, const
 			size_t count)
 {
 	struct softhca_qp *qp;
-	u32 number;
+	u64 number;
 	int err;
 
 	/* Nothing would bring QP0 or QP1 back. */
-	if (kstrtou32(buf, 0, &number) || number <= 1)
+	if (softhca_parse_number(buf, 2, U32_MAX, &number))
 		return -EINVAL;
 	qp = softhca_qp_enter(dev_get_drvdata(dev), number);
 	if (!qp)
@@ -151,7 +154,7 @@ static ssize_t fatal_store(struct device *dev, struct device_attribute *attr, co
 	struct softhca_hca *hca = dev_get_drvdata(dev);
 	struct ib_event event = { .device = &hca->ibdev, .event = IB_EVENT_DEVICE_FATAL };
 
-	if (!sysfs_streq(buf, "1"))
+	if (!softhca_text_is(buf, "1"))
 		return -EINVAL;
 	if (READ_ONCE(hca->dead))
 		return -EALREADY;
@@ -174,9 +177,9 @@ static ssize_t fail_registration_store(struct device *dev, struct device_attribu
 				       const char *buf, size_t count)
 {
 	struct softhca_hca *hca = dev_get_drvdata(dev);
-	int nth;
+	u64 nth;
 
-	if (kstrtoint(buf, 0, &nth) || nth < 0)
+	if (softhca_parse_number(buf, 0, INT_MAX, &nth))
 		return -EINVAL;
 	atomic_set(&hca->failing_registration, nth);
 	return count;

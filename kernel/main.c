@@ -8,6 +8,7 @@
 #include "fabric/observe.h"
 #include "hcas.h"
 #include "mad/mad.h"
+#include "text.h"
 #include "transport/engine.h"
 
 static unsigned int hcas = 2;
@@ -16,15 +17,22 @@ MODULE_PARM_DESC(hcas, "HCAs to add at load, from softhca0 up (default 2)");
 
 static struct kobject *control_dir;
 
+/* Only line ends are cut off: a rename can put spaces in a name, and its case counts. */
 static ssize_t store_name(const char *buf, size_t count, int (*action)(const char *name))
 {
-	size_t length = count && buf[count - 1] == '\n' ? count - 1 : count;
-	char *name = kmemdup_nul(buf, length, GFP_KERNEL);
+	const char *text = softhca_skip_bom(buf);
+	size_t length = strlen(text);
+	char *name;
 	int err;
 
+	if (text + length != buf + count)
+		return -EINVAL;
+	while (length && strchr(SOFTHCA_LINE_ENDS, text[length - 1]))
+		length--;
+	name = kmemdup_nul(text, length, GFP_KERNEL);
 	if (!name)
 		return -ENOMEM;
-	err = strlen(name) == length ? action(name) : -EINVAL;
+	err = action(name);
 	kfree(name);
 	return err ?: count;
 }

@@ -3,6 +3,7 @@
 
 #include "direct/direct.h"
 #include "hcas.h"
+#include "text.h"
 #include "transport/check.h"
 #include "verbs/verbs.h"
 
@@ -30,16 +31,14 @@ static int parse_features(char *text, u64 *features)
 	int bit, err = -EINVAL;
 	char *word;
 
-	while ((word = strsep(&text, " \t\n"))) {
-		if (!*word)
-			continue;
+	while ((word = softhca_next_word(&text))) {
 		err = 0;
-		if (!strcmp(word, "all")) {
+		if (softhca_text_is(word, "all")) {
 			*features = softhca_features_of_minor(SOFTHCA_ABI_MINOR);
 			continue;
 		}
 
-		bit = match_string(feature_names, ARRAY_SIZE(feature_names), word + 1);
+		bit = softhca_parse_choice(word + 1, feature_names, ARRAY_SIZE(feature_names));
 		if (bit < 0 || (*word != '+' && *word != '-'))
 			return -EINVAL;
 		*features = *word == '+' ? *features | BIT_ULL(bit) : *features & ~BIT_ULL(bit);
@@ -51,7 +50,7 @@ static ssize_t features_store(struct device *dev, struct device_attribute *attr,
 			      const char *buf, size_t count)
 {
 	struct softhca_hca *hca = dev_get_drvdata(dev);
-	char *text = kstrndup(buf, count, GFP_KERNEL);
+	char *text = kstrdup(softhca_skip_bom(buf), GFP_KERNEL);
 	u64 features;
 	int err;
 
@@ -86,9 +85,9 @@ static ssize_t abi_minor_store(struct device *dev, struct device_attribute *attr
 			       const char *buf, size_t count)
 {
 	struct softhca_hca *hca = dev_get_drvdata(dev);
-	u16 minor;
+	u64 minor;
 
-	if (kstrtou16(buf, 10, &minor) || minor > SOFTHCA_ABI_MINOR)
+	if (softhca_parse_number(buf, 0, SOFTHCA_ABI_MINOR, &minor))
 		return -EINVAL;
 
 	mutex_lock(&settings_lock);
@@ -107,10 +106,12 @@ static ssize_t check_show(struct device *dev, struct device_attribute *attr, cha
 static ssize_t check_store(struct device *dev, struct device_attribute *attr, const char *buf,
 			   size_t count)
 {
-	if (!sysfs_streq(buf, "on") && !sysfs_streq(buf, "off"))
+	bool on = softhca_text_is(buf, "on");
+
+	if (!on && !softhca_text_is(buf, "off"))
 		return -EINVAL;
 
-	softhca_set_checking(dev_get_drvdata(dev), sysfs_streq(buf, "on"));
+	softhca_set_checking(dev_get_drvdata(dev), on);
 	softhca_direct_recheck();
 	return count;
 }

@@ -5,6 +5,7 @@
 #include <linux/sysfs.h>
 
 #include "fabric/rules.h"
+#include "text.h"
 
 #define MAX_HOLD_US (60 * USEC_PER_SEC)
 #define DEFAULT_YIELD_US (10 * USEC_PER_MSEC)
@@ -47,25 +48,14 @@ static const struct key_syntax {
 	[SOFTHCA_RULE_MAD_CLASS] = { "mad_class", 0, U8_MAX },
 };
 
-static char *next_word(char **line)
-{
-	char *word;
-
-	do {
-		word = strsep(line, " \t");
-	} while (word && !*word);
-	return word;
-}
-
 static int parse_value(const struct key_syntax *key, const char *text, u64 *value)
 {
 	int index;
 
 	if (!key->names)
-		return kstrtou64(text, 0, value) || *value < key->min || *value > key->max ?
-			-EINVAL : 0;
+		return softhca_parse_number(text, key->min, key->max, value);
 
-	index = match_string(key->names, key->max + 1, text);
+	index = softhca_parse_choice(text, key->names, key->max + 1);
 	*value = index;
 	return min(index, 0);
 }
@@ -76,7 +66,7 @@ static int parse_setting(char *word, struct softhca_rule *rule)
 	unsigned int i;
 
 	for (i = 0; word && i < SOFTHCA_RULE_KEYS; i++) {
-		if (!strcmp(name, keys[i].name) && !softhca_rule_has(rule, i)) {
+		if (softhca_text_is(name, keys[i].name) && !softhca_rule_has(rule, i)) {
 			rule->given |= BIT(i);
 			return parse_value(&keys[i], word, &rule->value[i]);
 		}
@@ -93,15 +83,15 @@ static void set_default(struct softhca_rule *rule, enum softhca_rule_key key, u6
 
 int softhca_rule_parse(char *line, struct softhca_rule *rule)
 {
-	char *word = next_word(&line);
+	char *word = softhca_next_word(&line);
 	int action;
 
-	action = word ? match_string(action_names, ARRAY_SIZE(action_names), word) : -EINVAL;
+	action = softhca_parse_choice(word ?: "", action_names, ARRAY_SIZE(action_names));
 	if (action < 0)
 		return -EINVAL;
 
 	*rule = (struct softhca_rule){ .action = action };
-	while ((word = next_word(&line))) {
+	while ((word = softhca_next_word(&line))) {
 		if (parse_setting(word, rule))
 			return -EINVAL;
 	}

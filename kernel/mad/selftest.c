@@ -6,6 +6,7 @@
 
 #include "mad/selftest.h"
 #include "mad/send.h"
+#include "text.h"
 
 #define PROBES 3
 #define SHORT_MS 10
@@ -194,7 +195,7 @@ int softhca_mad_selftest(const char *name)
 
 	softhca_subnet_lock();
 	for (i = 0; i < ARRAY_SIZE(tests); i++) {
-		if (sysfs_streq(name, tests[i].name))
+		if (softhca_text_is(name, tests[i].name))
 			err = run(tests[i].run);
 	}
 	softhca_subnet_unlock();

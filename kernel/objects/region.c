@@ -118,8 +118,8 @@ struct softhca_region *softhca_key_enter(const struct softhca_key_use *use,
 	region = xa_load(&use->hca->keys.objects, key >> KEY_TAG_BITS);
 	if (region && !softhca_gate_enter(&region->gate)) {
 		/* Outside the gate these may be changing, which could only spoil the wording. */
-		if (region->kind == SOFTHCA_REGION_USER &&
-		    data_race(region->key == key && !region->length))
+		if (data_race(region->key == key && !region->length) &&
+		    region->kind == SOFTHCA_REGION_USER)
 			cause = SOFTHCA_CAUSE_KEY_EMPTY;
 		region = NULL;
 	}

@@ -4,6 +4,7 @@
 #include "fabric/link.h"
 #include "mad/mad.h"
 #include "objects/hca.h"
+#include "text.h"
 #include "verbs/port.h"
 
 static int softhca_query_port(struct ib_device *ibdev, u32 port_num,
@@ -143,9 +144,9 @@ static ssize_t link_show(struct device *dev, struct device_attribute *attr, char
 static ssize_t link_store(struct device *dev, struct device_attribute *attr,
 			  const char *buf, size_t count)
 {
-	bool down = sysfs_streq(buf, "down");
+	bool down = softhca_text_is(buf, "down");
 
-	if (!down && !sysfs_streq(buf, "up"))
+	if (!down && !softhca_text_is(buf, "up"))
 		return -EINVAL;
 
 	softhca_subnet_lock();
@@ -172,13 +173,12 @@ static ssize_t limit_store(struct device *dev, struct device_attribute *attr,
 			   const char *buf, size_t count)
 {
 	const struct limit_attribute *limit = container_of(attr, typeof(*limit), attr);
-	size_t length = count - (count && buf[count - 1] == '\n');
 	struct softhca_link *link = link_of(dev);
 	struct softhca_link_limits limits;
 	const struct choice *choice;
 
 	for (choice = limit->choices; choice->name; choice++) {
-		if (strlen(choice->name) == length && !strncasecmp(choice->name, buf, length))
+		if (softhca_text_is(buf, choice->name))
 			break;
 	}
 	if (!choice->name)

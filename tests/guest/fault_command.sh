@@ -94,9 +94,11 @@ read -r pid qp _ < <(buggy reuse-buffer)
 check_equal "check shows a report" "true buffer-changed $pid buggy $qp 0xb0b" \
     "$(softhca check softhca0 --json | jq '.on, (.reports[0] | .kind, .pid, .comm, .qp, .wr_id)' |
         xargs)"
+check_fails "--fail fails on it, and shows it" '^buffer-changed ' softhca check softhca0 --fail
 softhca check softhca0 off
 softhca check softhca0 clear
 check_equal "and forgets it" "checks are off no reports" "$(softhca check softhca0 | xargs)"
+check "--fail then succeeds" softhca check softhca0 --fail
 
 softhca link softhca1 down
 check_equal "topo shows the links" "softhca0 1 up ACTIVE softhca1 2 down DOWN" \

@@ -9,6 +9,7 @@
 #include <softhca/device.hpp>
 
 #include "sysfs.hpp"
+#include "table.hpp"
 #include "values.hpp"
 
 namespace softhca::tools {
@@ -72,7 +73,13 @@ void show_checks(const std::string& name, bool json) {
     std::istringstream lines(reports);
     for (std::string line; std::getline(lines, line);)
         all["reports"].push_back(parse_report(line));
-    fmt::print("{}\n", all.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+    print_json(all);
+}
+
+void fail_on_findings(const std::string& name) {
+    const Hca hca = Hca::named(name);
+    if (!read_file(hca.control_file("check_reports")).empty())
+        throw std::runtime_error(fmt::format("the checks of {} have findings", name));
 }
 
 void explain_error(const std::string& vendor_error) {

@@ -34,7 +34,7 @@ constexpr std::uint64_t max_qp_number = 0xffffff;
 constexpr auto longest_hold = 60s;
 
 std::uint64_t parse_mad_class(const std::string& text) {
-    if (!text.empty() && std::isdigit(static_cast<unsigned char>(text.front())) != 0)
+    if (std::isdigit(static_cast<unsigned char>(normalised(text)[0])) != 0)
         return parse_number("--mad-class", text, 0, 0xff);
     const auto name = parse_choice("--mad-class", text, class_names);
     return class_numbers.at(
@@ -96,6 +96,12 @@ void add_rules(const Hca& hca, const Options& options) {
                                              fmt::join(one_shots, ", --")));
     if (options.contains("wait") && !options.contains("reorder"))
         throw std::runtime_error("--wait goes only with --reorder");
+    const auto takes_shared_rate = [&](std::string_view action) {
+        const auto value = option(options, action);
+        return value && (action == "delay" || value->empty());
+    };
+    if (options.contains("rate") && std::ranges::none_of(actions, takes_shared_rate))
+        throw std::runtime_error("--rate would have no effect: each fault has a rate of its own");
 
     write_file(hca.control_file("faults"), fmt::to_string(fmt::join(rules, "\n")),
                {{ENOSPC, fmt::format("{0} has no room for more rules; remove them with "
@@ -184,11 +190,23 @@ void add_fault(const std::string& name, const Options& options) {
     add_rules(hca, options);
 }
 
+void refuse_empty_rates(std::span<char*> words) {
+    for (std::size_t at = 0; at < words.size(); ++at) {
+        for (const auto action : actions) {
+            const std::string flag = fmt::format("--{}", action);
+            if (words[at] == flag + "=" ||
+                (words[at] == flag && at + 1 < words.size() && *words[at + 1] == '\0'))
+                throw std::runtime_error(
+                    fmt::format("{}: the value is empty; is a variable unset?", flag));
+        }
+    }
+}
+
 void list_faults(const std::optional<std::string>& name, bool json) {
     Json faults = Json::array();
     Hca::for_each(name, [&](const Hca& hca) { read_faults(hca, faults); });
     if (json) {
-        fmt::print("{}\n", faults.dump(2));
+        print_json(faults);
         return;
     }
 

@@ -11,6 +11,8 @@ namespace softhca::tools {
 
 /// Adds a rule for each action among `options`, all or none; or else causes one error.
 void add_fault(const std::string& name, const Options& options);
+/// A fault without a value hits every packet, and Options cannot tell that from an empty value.
+void refuse_empty_rates(std::span<char*> words);
 void list_faults(const std::optional<std::string>& name, bool json);
 void clear_faults(const std::optional<std::string>& name);
 

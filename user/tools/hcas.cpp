@@ -14,6 +14,8 @@
 #include <softhca/abi.h>
 
 #include "sysfs.hpp"
+#include "table.hpp"
+#include "values.hpp"
 
 namespace softhca::tools {
 namespace {
@@ -41,7 +43,7 @@ Summary summarise(const Hca& hca) {
     return {
         .name = hca.name(),
         .guid = hca.port_guid(),
-        .state = read_label(hca.port_file("state")),
+        .state = hca.state(),
         .physical_state = read_label(hca.port_file("phys_state")),
         .lid = read_number(hca.port_file("lid")),
         .sm_lid = read_number(hca.port_file("sm_lid")),
@@ -50,7 +52,8 @@ Summary summarise(const Hca& hca) {
     };
 }
 
-void check_feature_change(std::string_view change) {
+void check_feature_change(std::string_view typed) {
+    const std::string change = normalised(typed);
     if (change == "all")
         return;
     if (!change.starts_with('+') && !change.starts_with('-'))
@@ -67,19 +70,14 @@ void list_hcas(bool json) {
     std::vector<Summary> summaries;
     Hca::for_each({}, [&](const Hca& hca) { summaries.push_back(summarise(hca)); });
     if (json) {
-        fmt::print("{}\n", nlohmann::json(summaries).dump(2));
+        print_json(nlohmann::json(summaries));
         return;
     }
 
-    std::size_t width = std::string_view("NAME").size();
+    Table table{{"NAME", "STATE", "LID", "GUID", "RATE"}};
     for (const auto& hca : summaries)
-        width = std::max(width, hca.name.size());
-    const auto print_row = [width](const auto& name, const auto&... cells) {
-        fmt::print("{0:{1}}  {2:6}  {3:>5}  {4:19}  {5}\n", name, width, cells...);
-    };
-    print_row("NAME", "STATE", "LID", "GUID", "RATE");
-    for (const auto& hca : summaries)
-        print_row(hca.name, hca.state, hca.lid, hca.guid, hca.rate);
+        table.push_back({hca.name, hca.state, std::to_string(hca.lid), hca.guid, hca.rate});
+    print_table(table);
 }
 
 void add_hca(const std::string& name) {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <sstream>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,6 +31,7 @@ namespace {
 
 constexpr int exit_failure = 1;
 constexpr int exit_usage = 2;
+constexpr const char* version = "softhca 0.1.0";
 
 CLI::App* add_command(CLI::App& parent, const char* name, const char* summary,
                       const std::string& examples) {
@@ -69,7 +71,12 @@ void declare_hca_commands(CLI::App& app) {
     features->positionals_at_end(); // -xrc is not an option
     features->add_option("NAME", args->name, "The HCA")->required();
     features->add_option("CHANGE", args->changes, "+FEATURE allows, -FEATURE forbids, all resets");
-    features->callback([args] { change_features(args->name, args->changes); });
+    features->callback([args] {
+        if (std::ranges::any_of(args->changes,
+                                [](const auto& word) { return word == "--help" || word == "-h"; }))
+            throw CLI::CallForHelp();
+        change_features(args->name, args->changes);
+    });
 }
 
 /// An option whose value is checked by the code that uses it, which can say more of a bad one.
@@ -184,16 +191,19 @@ void declare_fault_commands(CLI::App& app) {
 void declare_check_commands(CLI::App& app) {
     auto* check = add_command(app, "check", "Look for bugs that hardware hides, or show them",
                               "  softhca check softhca0 on\n"
-                              "  softhca check softhca0\n"
+                              "  softhca check softhca0 --fail\n"
                               "  softhca check softhca0 --json | jq '.reports[].kind'");
     add_value(check, "NAME", "TEXT", "The HCA")->required();
     add_value(check, "ACTION", "TEXT", "on, off, or clear to forget the reports");
     add_switch(check, "--json", "Print the state and the reports as JSON");
+    add_switch(check, "--fail", "Exit with 1 if there are reports");
     on_run(check, [](const Options& options) {
         if (options.contains("action"))
             change_checks(options.at("name"), options.at("action"));
-        if (!options.contains("action") || options.contains("json"))
+        if (!options.contains("action") || options.contains("json") || options.contains("fail"))
             show_checks(options.at("name"), options.contains("json"));
+        if (options.contains("fail"))
+            fail_on_findings(options.at("name"));
     });
 
     auto* explain =
@@ -281,6 +291,8 @@ int run(int argc, char** argv) {
                "  softhca capture -w ib.pcap\n"
                "  softhca fault --help");
     app.require_subcommand(0, 1);
+    app.ignore_case();
+    app.set_version_flag("--version", version);
     declare_hca_commands(app);
     declare_subnet_commands(app);
     declare_fault_commands(app);
@@ -290,6 +302,7 @@ int run(int argc, char** argv) {
     const auto arguments = program_arguments({argv, static_cast<std::size_t>(argc)});
     declare_host_commands(app, arguments, status);
 
+    refuse_empty_rates({argv, static_cast<std::size_t>(argc) - arguments.size()});
     try {
         app.parse(argc - static_cast<int>(arguments.size()), argv);
     } catch (const CLI::ParseError& error) {
@@ -310,7 +323,11 @@ int main(int argc, char** argv) {
     try {
         return softhca::tools::run(argc, argv);
     } catch (const std::exception& error) {
-        fmt::print(stderr, "softhca: {}\n", error.what());
+        // The message may quote a name or an argument.
+        std::istringstream lines(error.what());
+        std::fputs("softhca: ", stderr);
+        for (std::string line; std::getline(lines, line);)
+            fmt::print(stderr, "{}\n", softhca::tools::printable(line));
         return softhca::tools::exit_failure;
     }
 }

@@ -219,7 +219,7 @@ void show(bool json) {
                         {"carrier", ipoib.carrier}});
     }
     if (json)
-        fmt::print("{}\n", list.dump(2));
+        print_json(list);
     else
         print_table(table);
 }

@@ -58,7 +58,7 @@ Link read_link(const Hca& hca) {
         .switch_port =
             std::stoul(parse_fields(read_file(hca.control_file("cable"))).at("switch_port")),
         .link = read_file(hca.control_file("link")),
-        .state = read_label(hca.port_file("state")),
+        .state = hca.state(),
         .width = read_file(hca.control_file("link_width")),
         .speed = read_file(hca.control_file("link_speed")),
         .mtu = read_number(hca.control_file("link_mtu")),
@@ -100,14 +100,26 @@ void print_tree(const Topology& topology) {
     print_table(rows);
 }
 
+/// For a quoted label, in which Graphviz expands escapes and HTML's entities.
+std::string dot_text(const std::string& name) {
+    std::string text;
+    for (const char letter : printable(name)) {
+        if (letter == '"' || letter == '\\')
+            text += '\\';
+        text += letter;
+        if (letter == '&')
+            text += "amp;";
+    }
+    return text;
+}
+
 void print_graph(const Topology& topology) {
     fmt::print("graph subnet {{\n");
     if (!topology.links.empty())
         fmt::print("  switch [shape=box, label=\"switch\\nLID {}\"];\n", topology.switch_lid);
     for (const auto& link : topology.links) {
-        // A JSON string is quoted as DOT wants it, whatever name a rename has given the HCA.
-        fmt::print("  port{} [label={}];\n", link.switch_port,
-                   nlohmann::json(fmt::format("{}\nLID {}", link.hca, link.lid)).dump());
+        fmt::print("  port{} [label=\"{}\\nLID {}\"];\n", link.switch_port, dot_text(link.hca),
+                   link.lid);
         fmt::print("  switch -- port{0} [taillabel={0}, label=\"{1}\", style={2}];\n",
                    link.switch_port, link.state == "ACTIVE" ? link.rate : link.state,
                    link.state == "ACTIVE" ? "solid" : "dashed");
@@ -130,7 +142,7 @@ void change_link(const std::string& name, const Options& changes) {
 void show_link(const std::string& name, bool json) {
     const Link link = read_link(Hca::named(name));
     if (json)
-        fmt::print("{}\n", nlohmann::json(link).dump(2));
+        print_json(nlohmann::json(link));
     else
         print_table(
             {{"HCA", "LINK", "STATE", "WIDTH", "SPEED", "MTU"},
@@ -140,7 +152,7 @@ void show_link(const std::string& name, bool json) {
 void show_topology(TopologyFormat format) {
     const Topology topology = read_topology();
     if (format == TopologyFormat::json)
-        fmt::print("{}\n", nlohmann::json(topology).dump(2));
+        print_json(nlohmann::json(topology));
     else if (format == TopologyFormat::dot)
         print_graph(topology);
     else

@@ -105,7 +105,7 @@ std::vector<Hca> Hca::all() {
 Hca Hca::named(const std::string& name) {
     std::vector<std::string> others;
     for (auto& hca : all()) {
-        if (hca.name_ == name)
+        if (hca.name_ == name || hca.name_ + '\r' == name)
             return std::move(hca);
         others.push_back(hca.name_);
     }
@@ -136,6 +136,10 @@ void Hca::for_each(const std::optional<std::string>& name,
 std::string Hca::port_guid() const {
     constexpr std::string_view prefix = "fe80:0000:0000:0000:";
     return read_file(port_file("gids/0")).substr(prefix.size());
+}
+
+std::string Hca::state() const {
+    return read_file(control_file("fatal")) == "1" ? "FAILED" : read_label(port_file("state"));
 }
 
 fs::path Hca::file(std::string_view name) const {

@@ -48,6 +48,8 @@ public:
     const std::string& name() const noexcept { return name_; }
     /// As sysfs writes GUIDs: "0253:4800:0000:0001".
     std::string port_guid() const;
+    /// FAILED after a fatal error, and otherwise the state of its port, such as ACTIVE.
+    std::string state() const;
     /// The RDMA core's files.
     std::filesystem::path file(std::string_view name) const;
     std::filesystem::path port_file(std::string_view name) const;

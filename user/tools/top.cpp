@@ -134,7 +134,7 @@ void print_json(const std::vector<Sample>& samples) {
             hca["qps"].push_back(qp);
         all.push_back(hca);
     }
-    fmt::print("{}\n", all.dump());
+    tools::print_json(all, -1);
 }
 
 /// Such as "12.3M".

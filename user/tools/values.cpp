@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "values.hpp"
 
-#include <strings.h>
-
+#include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <sstream>
@@ -19,11 +19,12 @@ namespace {
 }
 
 /// The number in `text`, times the worth of the unit that follows it.
-std::optional<double> parse_quantity(std::string_view text,
+std::optional<double> parse_quantity(std::string_view typed,
                                      const std::map<std::string_view, double>& units) {
+    const std::string text = normalised(typed);
     double value = 0;
-    const auto [rest, error] = std::from_chars(text.begin(), text.end(), value);
-    const auto unit = units.find(std::string_view(rest, text.end()));
+    const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    const auto unit = units.find(normalised(rest));
     if (error != std::errc{} || unit == units.end() || !std::isfinite(value))
         return std::nullopt;
     return value * unit->second;
@@ -31,13 +32,24 @@ std::optional<double> parse_quantity(std::string_view text,
 
 } // namespace
 
+std::string normalised(std::string_view text) {
+    constexpr std::string_view blanks = " \t\r\n";
+    text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+    std::string plain(text.substr(0, text.find_last_not_of(blanks) + 1));
+    std::ranges::transform(plain, plain.begin(),
+                           [](unsigned char letter) { return std::tolower(letter); });
+    return plain;
+}
+
 std::uint64_t parse_number(std::string_view what, std::string_view text, std::uint64_t least,
                            std::uint64_t most) {
-    const bool hex = text.starts_with("0x") || text.starts_with("0X");
+    const std::string digits = normalised(text);
+    const char* end = digits.data() + digits.size();
+    const bool hex = digits.starts_with("0x");
     std::uint64_t value = 0;
     const auto [rest, error] =
-        std::from_chars(text.begin() + (hex ? 2 : 0), text.end(), value, hex ? 16 : 10);
-    if (error != std::errc{} || rest != text.end() || value < least || value > most)
+        std::from_chars(digits.data() + (hex ? 2 : 0), end, value, hex ? 16 : 10);
+    if (error != std::errc{} || rest != end || value < least || value > most)
         refuse(what, text, fmt::format("a whole number from {} to {}", least, most));
     return value;
 }
@@ -63,7 +75,7 @@ std::chrono::microseconds parse_time(std::string_view what, std::string_view tex
 std::string_view parse_choice(std::string_view what, std::string_view text,
                               std::span<const std::string_view> choices) {
     for (const auto choice : choices)
-        if (::strcasecmp(std::string(choice).c_str(), std::string(text).c_str()) == 0)
+        if (normalised(choice) == normalised(text))
             return choice;
     refuse(what, text, fmt::format("one of {}", fmt::join(choices, ", ")));
 }

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 // The values that users type. A bad one throws std::runtime_error, which names `what` it was for.
+// Letter case never matters, nor does white space around a value, CRLF included. The module reads
+// its control files by the same rules.
 #pragma once
 
 #include <chrono>
@@ -22,6 +24,9 @@ inline std::optional<std::string> option(const Options& options, std::string_vie
 }
 
 inline constexpr std::uint64_t million = 1'000'000;
+
+/// In lower case, and without the white space around it.
+std::string normalised(std::string_view text);
 
 /// Decimal, or hexadecimal after 0x.
 std::uint64_t parse_number(std::string_view what, std::string_view text, std::uint64_t least = 0,
