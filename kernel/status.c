@@ -106,7 +106,33 @@ static ssize_t cable_show(struct device *dev, struct device_attribute *attr, cha
 }
 static DEVICE_ATTR_RO(cable);
 
-static struct attribute *status_attrs[] = { &dev_attr_cable.attr, NULL };
+/* Programs that place themselves near their adapter read these, which a PCI device has. */
+static ssize_t numa_node_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%d\n", NUMA_NO_NODE);
+}
+static DEVICE_ATTR_RO(numa_node);
+
+static ssize_t local_cpus_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%*pb\n", cpumask_pr_args(cpu_online_mask));
+}
+static DEVICE_ATTR_RO(local_cpus);
+
+static ssize_t local_cpulist_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%*pbl\n", cpumask_pr_args(cpu_online_mask));
+}
+static DEVICE_ATTR_RO(local_cpulist);
+
+static struct attribute *status_attrs[] = {
+	&dev_attr_cable.attr,
+	&dev_attr_local_cpulist.attr,
+	&dev_attr_local_cpus.attr,
+	&dev_attr_numa_node.attr,
+	NULL
+};
+
 static __bin_list_const struct bin_attribute *status_bin_attrs[] = { &bin_attr_qps, NULL };
 
 const struct attribute_group softhca_status_group = {

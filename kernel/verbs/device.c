@@ -8,6 +8,11 @@
 /* What 2^this times 4.096 us is: about a tick, the most that a worker should wait. */
 #define LOCAL_ACK_DELAY 12
 #define MAX_FAST_REG_PAGES 4096
+/*
+ * The counters' lifespan, in jiffies. Even 0 would cache them for the rest of a tick,
+ * so it is negative. sysfs shows its low 32 bits, where exporters refuse a minus sign.
+ */
+#define NEVER_CACHED (-1UL << 32)
 
 static void describe(struct softhca_hca *hca, struct ib_device_attr *attr)
 {
@@ -95,9 +100,8 @@ static struct rdma_hw_stats *softhca_alloc_hw_port_stats(struct ib_device *ibdev
 	static const struct rdma_stat_desc descs[] = { SOFTHCA_COUNTER_LIST(COUNTER_DESC) };
 	struct rdma_hw_stats *stats = rdma_alloc_hw_stats_struct(descs, ARRAY_SIZE(descs), 0);
 
-	/* Tests count single requests, and even 0 would cache for the rest of a tick. */
 	if (stats)
-		stats->lifespan = -1UL;
+		stats->lifespan = NEVER_CACHED;
 	return stats;
 }
 
@@ -118,6 +122,12 @@ static ssize_t hca_type_show(struct device *dev, struct device_attribute *attr, 
 }
 static DEVICE_ATTR_RO(hca_type);
 
+static ssize_t board_id_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "SOFTHCA_%04X\n", SOFTHCA_PART_ID);
+}
+static DEVICE_ATTR_RO(board_id);
+
 static ssize_t hw_rev_show(struct device *dev, struct device_attribute *attr, char *buf)
 {
 	return sysfs_emit(buf, "%x\n", container_of(dev, struct ib_device, dev)->attrs.hw_ver);
@@ -125,6 +135,7 @@ static ssize_t hw_rev_show(struct device *dev, struct device_attribute *attr, ch
 static DEVICE_ATTR_RO(hw_rev);
 
 static struct attribute *device_attrs[] = {
+	&dev_attr_board_id.attr,
 	&dev_attr_hca_type.attr,
 	&dev_attr_hw_rev.attr,
 	NULL
