@@ -23,7 +23,8 @@ caught() {
     reports "$1" | grep -qE "^$2 pid=$pid comm=buggy qp=$qp wr_id=0xb0b key=0x[0-9a-f]+: "
 }
 
-check "unchecked, a buffer reused early goes unnoticed" silent buggy reuse-buffer
+# What checking adds is that the bug does harm, so that is what is compared.
+check "unchecked, a buffer reused early does no harm" runs reuse-buffer unharmed
 check "unchecked, the last byte lands last even with relaxed ordering" runs poll-last-byte unharmed
 check_fails "the control file takes only on and off" 'Invalid argument' \
     bash -c 'echo maybe >/sys/class/infiniband/softhca0/device/check'
@@ -35,6 +36,7 @@ check "a correct program is not reported" silent runs correct unharmed
 check "a send buffer is read late, and its change reported" \
     caught softhca0 buffer-changed reuse-buffer harmed
 check "so is a MAD's" caught softhca0 buffer-changed reuse-mad unharmed
+check_fails "a run with a report is not silent" '^buffer-changed ' silent runs reuse-buffer harmed
 check "a region deregistered under a request is reported" \
     caught softhca0 early-dereg deregister-early harmed
 check "a send from remapped memory is reported" caught softhca0 stale-mapping remap-source harmed

@@ -21,8 +21,12 @@ forget_reports() {
     echo | tee /sys/class/infiniband/softhca[01]/device/check_reports >/dev/null
 }
 
-# silent COMMAND...: COMMAND succeeds, and neither HCA reports anything.
+# silent COMMAND...: with checks on, COMMAND succeeds, and neither HCA reports anything.
 silent() {
-    forget_reports
-    "$@" && ! { reports softhca0 && reports softhca1; } | grep .
+    local hca found
+    forget_reports && "$@" || return
+    for hca in softhca0 softhca1; do
+        grep -qx on /sys/class/infiniband/$hca/device/check && found=$(reports $hca) || return
+        [[ -z $found ]] || { echo "$found" && return 1; }
+    done
 }
