@@ -136,6 +136,10 @@ def shape(arguments: list[str]) -> Callable[[str], float]:
     return take
 
 
+def scale_cost(what: str, subject: str) -> float:
+    return float(output_of([*setting(subject), "scale_costs", what], "0,1"))
+
+
 def limit(what: str) -> float:
     return float(output_of(["memory_limits", what], "0,1"))
 
@@ -159,6 +163,8 @@ def measures() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
         yield what, [*SOFTHCA, "rxe"], partial(verbs_cost, what)
     for what in SHAPES:
         yield f"shape {what}", SOFTHCA, shape(what.split())
+    for what in ["hcas", "qps", "regions", "message"]:
+        yield f"scale {what}", SOFTHCA, partial(scale_cost, what)
 
 
 def sweep() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:

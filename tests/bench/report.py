@@ -31,6 +31,7 @@ def against_peer(direct: float, engine: float) -> tuple[tuple[str, float], ...]:
 COPY_TARGETS = ("memcpy", 0.85), ("kernel-copy", 0.6)
 CROWD_TARGETS = ("alone", 1 / 1.2), ("alone", 1 / 1.2)
 NO_SLOWER = ("engine", 1 / 1.15), None
+SCALE_TARGETS = ("alone", 1 / 4), ("alone", 1 / 4)
 ROWS = [
     Row("`ib_send_lat`, 8 B (µs)", "ib_send_lat 8", against_peer(10, 2)),
     Row("`ib_write_lat`, 8 B (µs)", "ib_write_lat 8", against_peer(10, 2)),
@@ -56,6 +57,10 @@ ROWS = [
         for uses in (2, 3, 20, 33)
     ),
     Row("All-to-all of 32 processes, 8 rounds (µs)", "shape all-to-all 32", NO_SLOWER),
+    Row("Each of 64 HCAs (% of the CPU time of each of 6)", "scale hcas", SCALE_TARGETS),
+    Row("Each of 10,000 QPs (% of each of 1,000)", "scale qps", SCALE_TARGETS),
+    Row("Each of 100,000 MRs (% of each of 10,000)", "scale regions", SCALE_TARGETS),
+    Row("1 GiB in one message (% of its CPU time in ten)", "scale message", SCALE_TARGETS),
 ]
 LIMITS = {
     "line": "Cache line, one way (µs)",
