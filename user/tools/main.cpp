@@ -25,6 +25,7 @@
 #include "subnet.hpp"
 #include "table.hpp"
 #include "top.hpp"
+#include "vm.hpp"
 
 namespace softhca::tools {
 namespace {
@@ -282,6 +283,10 @@ void declare_host_commands(CLI::App& app, std::span<char*> arguments, int& statu
 }
 
 int run(int argc, char** argv) {
+    // The runner reads its own options, and has its own help.
+    if (argc > 1 && std::string_view(argv[1]) == "vm")
+        become_guest_runner({argv + 2, argv + argc});
+
     CLI::App app("Manage softhca's software InfiniBand adapters (HCAs).", "softhca");
     app.formatter(std::make_shared<HelpLayout>());
     app.footer("Examples:\n"
@@ -301,6 +306,7 @@ int run(int argc, char** argv) {
     int status = 0;
     const auto arguments = program_arguments({argv, static_cast<std::size_t>(argc)});
     declare_host_commands(app, arguments, status);
+    app.add_subcommand("vm", "Run a command, or a shell, in a QEMU guest that has softhca loaded");
 
     refuse_empty_rates({argv, static_cast<std::size_t>(argc) - arguments.size()});
     try {

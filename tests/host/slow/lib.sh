@@ -49,8 +49,8 @@ EOF
 }
 
 # run_installed KERNEL ARGUMENT...: runs tests/support/installed.sh in a guest that has nothing
-# from the checkout's build.
+# from the checkout's build. An empty KERNEL is the default one.
 run_installed() {
-    BUILD=$scratch/empty SOFTHCA_VM_BUILD=none "$top/scripts/vm" --kernel "$1" --no-load -- \
+    BUILD=$scratch/empty SOFTHCA_VM_BUILD=none "$top/scripts/vm" ${1:+--kernel "$1"} --no-load -- \
         "$top/tests/support/installed.sh" "$scratch/softhca.ko" "${@:2}"
 }
