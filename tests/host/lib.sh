@@ -27,9 +27,9 @@ ended_with() {
     done
 }
 
-# build_faulty KERNEL: makes $scratch/faulty.ko.
+# build_faulty KERNEL [NAME]: makes $scratch/NAME.ko from faulty/NAME.c; by default, faulty.ko.
 build_faulty() {
-    cp "$top/tests/host/faulty/faulty.c" "$scratch"
-    echo 'obj-m := faulty.o' >"$scratch/Kbuild"
+    cp "$top/tests/host/faulty/${2:-faulty}.c" "$scratch"
+    echo "obj-m := ${2:-faulty}.o" >"$scratch/Kbuild"
     MAKEFLAGS='' make -s -C "$("$top/scripts/guest-kernel" "$1")/build" M="$scratch" modules
 }
