@@ -112,7 +112,14 @@ constexpr std::array counter_files{"counters/port_xmit_data", "counters/port_rcv
                                    "hw_counters/direct_requests", "hw_counters/engine_requests"};
 using Counters = std::array<std::uint64_t, counter_files.size()>;
 
+/// The RDMA core shows them only in the sysfs of the device's own network namespace.
+bool has_counters(const Hca& hca) {
+    return std::filesystem::exists(hca.port_file("counters"));
+}
+
 Counters read_counters(const Hca& hca) {
+    if (!has_counters(hca))
+        throw std::runtime_error("the counters are not visible in this network namespace");
     Counters counters{};
     std::ranges::transform(counter_files, counters.begin(),
                            [&](const char* file) { return read_number(hca.port_file(file)); });
@@ -156,7 +163,10 @@ int run_on_softhca(const std::optional<std::string>& hca, const CommandLine& com
     raise_memlock();
 
     std::map<std::string, Counters> before;
-    Hca::for_each({}, [&](const Hca& each) { before[each.name()] = read_counters(each); });
+    Hca::for_each({}, [&](const Hca& each) {
+        if (has_counters(each))
+            before[each.name()] = read_counters(each);
+    });
     const Outcome outcome = run_in_foreground(command);
     if (!outcome.errors.empty()) {
         note(outcome.errors);

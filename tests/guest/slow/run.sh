@@ -5,7 +5,7 @@
 . "$(dirname "$0")/../../support/middleware.sh"
 require_root
 require_softhca
-require softhca ibv_rc_pingpong
+require softhca ibv_rc_pingpong unshare
 at_exit reset_softhca
 
 # status COMMAND...
@@ -45,7 +45,7 @@ says() {
 }
 
 words=('' 'a b' '[a,b]' --hca -- --help list)
-plan 18
+plan 19
 check_equal "arguments arrive unchanged" "$(printf '<%s>' "${words[@]}")" \
     "$(softhca run -- printf '<%s>' "${words[@]}" 2>/dev/null)"
 check_equal "the -- may be left out" "-h" "$(softhca run --hca softhca1 echo -h 2>/dev/null)"
@@ -64,6 +64,9 @@ check "SIGTERM is passed on" passes_on_sigterm
 check "the report agrees with the port's counters" reports_the_counters
 check "a run with no traffic says so, and names what the user had set" \
     says 'carried no traffic.* UCX_TLS=sm' env UCX_TLS=sm softhca run true
+check "in a container's own network namespace it runs, and says that it cannot count" \
+    says 'counters are not visible' unshare --net --mount --pid --fork --mount-proc \
+    sh -c 'mount -t sysfs sysfs /sys && softhca doctor && softhca run -- ibv_devinfo -d softhca0'
 check_equal "the user's variables are kept" ud "$(UCX_TLS=ud given UCX_TLS)"
 check_equal "but --hca overrides the choice of device" softhca1:1 \
     "$(UCX_NET_DEVICES=eth0 given UCX_NET_DEVICES --hca softhca1)"
