@@ -140,6 +140,10 @@ def scale_cost(what: str, subject: str) -> float:
     return float(output_of([*setting(subject), "scale_costs", what], "0,1"))
 
 
+def shared_qp(subject: str) -> float:
+    return float(output_of([*setting(subject), "shared_qp", *devices(subject)], "0,1"))
+
+
 def limit(what: str) -> float:
     return float(output_of(["memory_limits", what], "0,1"))
 
@@ -159,6 +163,7 @@ def measures() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
     yield f"tag_bw {MIB}", [*SOFTHCA, "shared memory"], partial(ucx, "tag_bw", MIB, 1000, 5)
     for what in ["idle-qps", "live-mrs"]:
         yield what, SOFTHCA, partial(verbs_cost, what)
+    yield "threads", SOFTHCA, shared_qp
     for what in ["register", "connect"]:
         yield what, [*SOFTHCA, "rxe"], partial(verbs_cost, what)
     for what in SHAPES:

@@ -29,6 +29,7 @@ def against_peer(direct: float, engine: float) -> tuple[tuple[str, float], ...]:
 
 
 COPY_TARGETS = ("memcpy", 0.85), ("kernel-copy", 0.6)
+THREAD_TARGETS = ("alone", 1 / 2), ("alone", 1 / 2)
 CROWD_TARGETS = ("alone", 1 / 1.2), ("alone", 1 / 1.2)
 NO_SLOWER = ("engine", 1 / 1.15), None
 SCALE_TARGETS = ("alone", 1 / 4), ("alone", 1 / 4)
@@ -45,6 +46,7 @@ ROWS = [
     Row("UCX `tag_bw`, 1 MiB (MiB/s)", f"tag_bw {MIB}", (("shared memory", 1), None), False),
     Row("SEND among 1,000 idle QPs (% of its time alone)", "idle-qps", CROWD_TARGETS),
     Row("SEND among 1,000 live MRs (% of its time alone)", "live-mrs", CROWD_TARGETS),
+    Row("WRITE by 16 threads on one QP (% of its time by one)", "threads", THREAD_TARGETS),
     Row("Register, write, deregister (µs)", "register", against_peer(1, 1)),
     Row("Create, connect, destroy two QPs (µs)", "connect", against_peer(1, 1)),
     Row("64 QPs write at random into 1 GiB (µs)", "shape scattered", (("engine", 2), None)),

@@ -3,10 +3,12 @@
 #pragma once
 
 #include <softhca/access.h>
+#include <softhca/detail/posix.hpp>
 
 #include <sched.h>
 #include <time.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -84,8 +86,8 @@ inline std::uint64_t monotonic_ns() noexcept {
            static_cast<std::uint64_t>(now.tv_nsec);
 }
 
-/// One atomic operation when it is free, and none if it is disabled. A waiter spins, then yields,
-/// then sleeps, so a holder that lost its CPU gets it back.
+/// One atomic operation when it is free, and none if it is disabled. A waiter spins and then
+/// sleeps, so a holder that lost its CPU gets it back.
 class Lock {
 public:
     explicit Lock(bool enabled) noexcept : enabled_(enabled) {}
@@ -102,24 +104,64 @@ public:
     [[gnu::always_inline]] void unlock() noexcept { held_.store(false, std::memory_order_release); }
 
 private:
+    static std::uint32_t now() noexcept { return static_cast<std::uint32_t>(monotonic_ns()); }
+
     [[gnu::cold, gnu::noinline]] void wait() noexcept {
-        constexpr unsigned spins = 128;
-        constexpr unsigned yields = 16;
-        constexpr timespec nap{0, 50'000};
-        unsigned tries = 0;
-        while (held_.load(std::memory_order_relaxed) ||
-               held_.exchange(true, std::memory_order_acquire)) {
-            if (++tries < spins)
-                relax_cpu();
-            else if (tries < spins + yields)
-                ::sched_yield();
-            else
-                ::nanosleep(&nap, nullptr);
+        stand_back();
+        while (!spin())
+            sleep();
+        store_relaxed(last_handover_, now());
+    }
+
+    /// Moving a queue's cache lines to another CPU costs as much as many requests. So while the
+    /// lock keeps changing hands, a waiter leaves the holder alone for longer, and at last sleeps.
+    void stand_back() noexcept {
+        constexpr std::uint32_t recent_ns = 20'000;
+        constexpr std::uint32_t shortest_ns = 250;
+        constexpr std::uint32_t most_doublings = 5;
+        const std::uint32_t start = now();
+        if (start - load_relaxed(last_handover_) > recent_ns) {
+            store_relaxed(doublings_, 0);
+            return;
         }
+        const std::uint32_t doublings = load_relaxed(doublings_);
+        if (doublings == most_doublings) {
+            store_relaxed(doublings_, 0);
+            sleep();
+            return;
+        }
+        store_relaxed(doublings_, static_cast<std::uint8_t>(doublings + 1));
+        while (now() - start < shortest_ns << doublings)
+            relax_cpu();
+    }
+
+    bool spin() noexcept {
+        constexpr unsigned tries = 128;
+        for (unsigned i = 0; i < tries; ++i) {
+            if (!held_.load(std::memory_order_relaxed) && try_lock())
+                return true;
+            relax_cpu();
+        }
+        return false;
+    }
+
+    /// Each sleeper that wakes may take the holder's CPU. The more there are, the longer they
+    /// sleep, so that this happens no more often.
+    void sleep() noexcept {
+        constexpr long each_ns = 50'000;
+        constexpr long most_counted = 64;
+        const long others = sleepers_.fetch_add(1, std::memory_order_relaxed);
+        const timespec nap{0, each_ns * (1 + 4 * std::min(others, most_counted))};
+        const NoCancellation guard;
+        ::nanosleep(&nap, nullptr);
+        sleepers_.fetch_sub(1, std::memory_order_relaxed);
     }
 
     std::atomic<bool> held_{false};
     bool enabled_;
+    std::uint8_t doublings_ = 0;
+    std::atomic<std::uint8_t> sleepers_{0};
+    std::uint32_t last_handover_ = 0;
 };
 
 } // namespace softhca::detail
