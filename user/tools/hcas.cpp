@@ -10,9 +10,9 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <nlohmann/json.hpp>
 #include <softhca/abi.h>
 
+#include "json.hpp"
 #include "sysfs.hpp"
 #include "table.hpp"
 #include "values.hpp"
@@ -35,8 +35,7 @@ struct Summary {
     std::vector<std::string> features;
 };
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Summary, name, guid, state, physical_state, lid, sm_lid, rate,
-                                   features)
+SOFTHCA_DEFINE_TO_JSON(Summary, name, guid, state, physical_state, lid, sm_lid, rate, features)
 
 Summary summarise(const Hca& hca) {
     std::istringstream features(read_file(hca.control_file("features")));

@@ -5,8 +5,8 @@
 #include <array>
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 
+#include "json.hpp"
 #include "sysfs.hpp"
 #include "table.hpp"
 
@@ -47,8 +47,7 @@ struct Link {
     std::string rate;
 };
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Link, hca, guid, lid, switch_port, link, state, width, speed,
-                                   mtu, rate)
+SOFTHCA_DEFINE_TO_JSON(Link, hca, guid, lid, switch_port, link, state, width, speed, mtu, rate)
 
 Link read_link(const Hca& hca) {
     return {
@@ -73,7 +72,7 @@ struct Topology {
     std::vector<Link> links;
 };
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Topology, switch_guid, switch_lid, links)
+SOFTHCA_DEFINE_TO_JSON(Topology, switch_guid, switch_lid, links)
 
 Topology read_topology() {
     Topology topology;

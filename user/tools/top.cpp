@@ -11,9 +11,9 @@
 #include <thread>
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 #include <softhca/queue_file.h>
 
+#include "json.hpp"
 #include "sysfs.hpp"
 #include "table.hpp"
 
@@ -40,9 +40,8 @@ struct Qp {
     double bytes_per_second = 0;
 };
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Qp, qp, type, state, pid, command, peer_lid, peer_qp, path,
-                                   reason, why, requests, bytes, requests_per_second,
-                                   bytes_per_second)
+SOFTHCA_DEFINE_TO_JSON(Qp, qp, type, state, pid, command, peer_lid, peer_qp, path, reason, why,
+                       requests, bytes, requests_per_second, bytes_per_second)
 
 /// What is shown of an HCA: its name in JSON, its heading, its file, and the worth of one count.
 struct Gauge {

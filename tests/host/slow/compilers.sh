@@ -1,0 +1,36 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# The runtime, the provider and the command compile with no warning at both ends of the supported
+# ranges. Every other test builds them with the system's GCC and fmt, the oldest on Debian 12.
+# timeout: 1800
+# shellcheck source=tests/guest/lib.sh
+. "$(dirname "$0")/../../guest/lib.sh"
+# shellcheck source=tests/support/conda.sh
+. "$top/tests/support/conda.sh"
+require clang++
+cd "$top" || exit
+
+newest=$cache/compilers
+
+# compiles COMPILER [FLAG...]: stops before generating code. Most of the remaining time would go
+# into the same few headers, which are therefore precompiled.
+compiles() {
+    local compile=("$@" -std=c++20 -pthread -Wall -Wextra -Wconversion -Wshadow -Werror
+        -Iuapi -Iuser/include) common
+    common=$(mktemp -d -p "$scratch")/common.hpp
+    {
+        grep -hE '^#include <([a-z_]+|nlohmann/.*)>' user/{provider,tools}/*pp | sort -u
+        printf '#include <%s>\n' user/include/softhca/*.hpp | sed 's|user/include/||'
+    } >"$common"
+    "${compile[@]}" -c -x c++-header "$common" -o "$common.gch" &&
+        printf '%s\n' user/{provider,tools}/*.cpp |
+        xargs -P "$(nproc)" -n 1 "${compile[@]}" -include "$common" -fsyntax-only
+}
+
+plan 4
+check "the newest compilers and libraries install" conda_install "$newest" \
+    gxx_linux-64=16 clangxx=23 fmt=12 cli11 nlohmann_json rdma-core
+check "the newest GCC and fmt" compiles "$newest/bin/x86_64-conda-linux-gnu-g++" \
+    -isystem "$newest/include"
+check "the newest Clang and fmt" compiles "$newest/bin/clang++" -fpch-instantiate-templates
+check "the system's Clang and fmt" compiles clang++ -fpch-instantiate-templates
