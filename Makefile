@@ -12,7 +12,7 @@
 #   make soak         long stress runs on the debug kernel
 #   make lint         every linter (FILES=, LINTERS= select); make format rewrites the layout
 #   make install      under PREFIX= (and DESTDIR=); make uninstall undoes it
-#   make deb          Debian packages, in build/deb/
+#   make deb          Debian packages, in build/deb/; likewise make rpm
 #   make clean
 #
 # BUILD= moves the output. WERROR=1 makes warnings errors. V=1 shows the commands.
@@ -24,7 +24,7 @@ export BUILD
 BUILD_GOALS := all module user provider command examples test-programs bench-programs
 
 .PHONY: $(BUILD_GOALS) demo bench test test-debug test-slow soak lint format
-.PHONY: install uninstall deb clean FORCE
+.PHONY: install uninstall deb rpm clean FORCE
 .SUFFIXES:
 
 $(BUILD_GOALS):
@@ -65,10 +65,11 @@ install:
 uninstall:
 	@scripts/install --uninstall
 
-deb:
-	@scripts/install-packages deb
-	@scripts/deb
+deb rpm:
+	@scripts/install-packages $@
+	@scripts/$@
 
 # Only what the rules make: BUILD may name a directory that holds other things.
 clean:
-	rm -rf $(addprefix $(BUILD)/,arm64 bin deb examples lib lint logs module obj share tests softhca.ko)
+	rm -rf $(addprefix $(BUILD)/,arm64 bin deb examples lib lint logs module obj rpm \
+		share tests softhca.ko)
