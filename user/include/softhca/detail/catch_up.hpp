@@ -5,6 +5,8 @@
 #include <softhca/detail/ring.hpp>
 #include <softhca/detail/sync.hpp>
 
+#include <sched.h>
+
 namespace softhca::detail {
 
 /// A request may not overtake the engine, so under steady load one request that went there would

@@ -5,7 +5,6 @@
 #include <softhca/access.h>
 #include <softhca/detail/posix.hpp>
 
-#include <sched.h>
 #include <time.h>
 
 #include <algorithm>
