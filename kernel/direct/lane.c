@@ -326,22 +326,42 @@ static enum softhca_refusal join_peer(struct softhca_lane *lane)
 	return refusal;
 }
 
+/* A QP that is refused keeps asking. This answers it without touching the table of all lanes. */
+static enum softhca_refusal check_early(struct softhca_qp *from)
+{
+	enum softhca_refusal refusal = SOFTHCA_REFUSAL_NO_PEER;
+	struct softhca_qp *to;
+
+	rcu_read_lock();
+	to = softhca_find_peer(from);
+	if (to) {
+		spin_lock(&to->direct.lock);
+		if (to->direct.open)
+			refusal = softhca_check_pair(from, to);
+		spin_unlock(&to->direct.lock);
+	}
+	rcu_read_unlock();
+	return refusal;
+}
+
 static int grant_locked(struct softhca_lane *lane, struct softhca_grant *grant)
 {
 	struct softhca_qp *from = lane->from;
 	int err;
 
-	err = xa_alloc(&lanes, &lane->number, lane, xa_limit_32b, GFP_KERNEL | __GFP_NOWARN);
-	if (err)
-		return err;
-	kref_get(&lane->kref);
-
-	grant->refusal = softhca_check_sender(from) ?: join_peer(lane);
-	WRITE_ONCE(from->direct.refusal, grant->refusal);
-	if (grant->refusal) {
-		unlist(lane);
-		return 0;
+	grant->refusal = softhca_check_sender(from) ?: check_early(from);
+	if (!grant->refusal) {
+		err = xa_alloc(&lanes, &lane->number, lane, xa_limit_32b, GFP_KERNEL | __GFP_NOWARN);
+		if (err)
+			return err;
+		kref_get(&lane->kref);
+		grant->refusal = join_peer(lane);
+		if (grant->refusal)
+			unlist(lane);
 	}
+	WRITE_ONCE(from->direct.refusal, grant->refusal);
+	if (grant->refusal)
+		return 0;
 
 	WRITE_ONCE(softhca_sq_header(from)->claim, 0);
 	WRITE_ONCE(softhca_sq_header(from)->alarm, 0);
@@ -434,6 +454,17 @@ int softhca_direct_swap_cq_ring(struct softhca_cq *cq, struct softhca_ring **rin
 	return err;
 }
 
+/* This waits for no revocation. A lane that is not live may be in the middle of its grant. */
+static bool is_in_order(struct softhca_lane *lane)
+{
+	bool in_order;
+
+	spin_lock(&lane->use_lock);
+	in_order = lane->live && !softhca_check_path(lane->from, lane->to);
+	spin_unlock(&lane->use_lock);
+	return in_order;
+}
+
 void softhca_direct_recheck(void)
 {
 	enum softhca_refusal refusal;
@@ -443,6 +474,8 @@ void softhca_direct_recheck(void)
 	/* [WALK]. Pairs with join_locked(). */
 	smp_mb();
 	for_each_lane(number, lane) {
+		if (is_in_order(lane))
+			continue;
 		mutex_lock(&lane->lock);
 		refusal = lane->live ? softhca_check_path(lane->from, lane->to) :
 				       SOFTHCA_REFUSAL_NONE;

@@ -147,6 +147,9 @@ TEST_CASE("a revocation that stands still holds up no wake-up, counter or other 
             Pair newcomers;
             CHECK(newcomers.sender.reaches_lane(newcomers.target.mr.remote()));
         }
+        // Each change to a path makes the module look at every lane, under the subnet's lock.
+        const host::SpareHca elsewhere;
+        elsewhere.set("link", "down");
         CHECK(Revoker::is_paused());
     }
 }
