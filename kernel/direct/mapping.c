@@ -41,10 +41,9 @@ struct mapping {
 	struct hook in_region;
 	struct softhca_contents contents;
 	struct softhca_charge charge;
-
-	/* The set's lock guards these. */
-	bool dead;
-	unsigned long faults;
+	atomic_t mapped;		/* the charge pays for one mmap() */
+	atomic_long_t faults;
+	bool dead;			/* the set's lock guards it */
 };
 
 static pgoff_t first_page(const struct mapping *mapping)
@@ -64,20 +63,21 @@ static unsigned long pfn_at(const struct mapping *mapping, pgoff_t page)
 	return vmalloc_to_pfn(mapping->contents.ring + (page << PAGE_SHIFT));
 }
 
-static vm_fault_t insert_page(struct mapping *mapping, struct vm_area_struct *vma, pgoff_t page)
+static unsigned long address_of(const struct vm_area_struct *vma, pgoff_t page)
 {
-	return vmf_insert_pfn(vma, vma->vm_start + ((page - vma->vm_pgoff) << PAGE_SHIFT),
-			      pfn_at(mapping, page));
+	return vma->vm_start + ((page - vma->vm_pgoff) << PAGE_SHIFT);
 }
 
-static vm_fault_t fault_locked(struct mapping *mapping, struct vm_fault *vmf)
+static vm_fault_t insert_page(struct mapping *mapping, struct vm_area_struct *vma, pgoff_t page)
 {
-	/* Scattered accesses to a large region are cheap until they have covered much of it. */
-	pgoff_t span = ++mapping->faults * MANY_PAGES < mapping->contents.page_count ? FEW_PAGES :
-										       MANY_PAGES;
+	return vmf_insert_pfn(vma, address_of(vma, page), pfn_at(mapping, page));
+}
+
+/* Map the pages from @page to @end, among which is the one that faulted. */
+static vm_fault_t fault_locked(struct mapping *mapping, struct vm_fault *vmf, pgoff_t page,
+			       pgoff_t end)
+{
 	struct vm_area_struct *vma = vmf->vma;
-	pgoff_t page = max(round_down(vmf->pgoff, span), vma->vm_pgoff);
-	pgoff_t end = min(round_up(vmf->pgoff + 1, span), vma->vm_pgoff + vma_pages(vma));
 	struct softhca_set *set = mapping->set;
 
 	if (mapping->dead)
@@ -92,16 +92,32 @@ static vm_fault_t fault_locked(struct mapping *mapping, struct vm_fault *vmf)
 	return insert_page(mapping, vma, vmf->pgoff);
 }
 
+static int leave_pte(pte_t *pte, unsigned long address, void *data)
+{
+	return 0;
+}
+
 static vm_fault_t mapping_fault(struct vm_fault *vmf)
 {
-	struct mapping *mapping = vmf->vma->vm_file->private_data;
+	struct vm_area_struct *vma = vmf->vma;
+	struct mapping *mapping = vma->vm_file->private_data;
+	/* Scattered accesses to a large region are cheap until they have covered much of it. */
+	pgoff_t span = atomic_long_inc_return(&mapping->faults) * MANY_PAGES <
+		       mapping->contents.page_count ? FEW_PAGES : MANY_PAGES;
+	pgoff_t page = max(round_down(vmf->pgoff, span), vma->vm_pgoff);
+	pgoff_t end = min(round_up(vmf->pgoff + 1, span), vma->vm_pgoff + vma_pages(vma));
 	unsigned int noio;
 	vm_fault_t result;
+
+	/* The page tables come first, while a full cgroup may still swap to make room for them. */
+	if (apply_to_page_range(vma->vm_mm, address_of(vma, page), (end - page) << PAGE_SHIFT,
+				leave_pte, NULL))
+		return VM_FAULT_OOM;
 
 	/* The engine, on which writeback may depend, takes this lock to revoke. */
 	noio = memalloc_noio_save();
 	mutex_lock(&mapping->set->lock);
-	result = fault_locked(mapping, vmf);
+	result = fault_locked(mapping, vmf, page, end);
 	mutex_unlock(&mapping->set->lock);
 	memalloc_noio_restore(noio);
 	return result;
@@ -121,6 +137,8 @@ static int mapping_mmap(struct file *file, struct vm_area_struct *vma)
 		return -EINVAL;
 	if (vma->vm_mm != mapping->set->mm || (vma->vm_flags & VM_WRITE && !writable))
 		return -EPERM;
+	if (atomic_xchg(&mapping->mapped, 1))
+		return -EBUSY;
 
 	if (!writable)
 		vm_flags_clear(vma, VM_MAYWRITE);

@@ -109,7 +109,7 @@ SOFTHCA_ASSERT_SIZE(softhca_new_set, 8);
 
 /*
  * Add to a set a mapping of something that the QP's lane reaches. The result is a
- * descriptor: map it (MAP_SHARED, offset 0, mmap_size bytes) and close it. Unmapping
+ * descriptor: map it once (MAP_SHARED, offset 0, mmap_size bytes) and close it. Unmapping
  * ends the mapping. ENOLINK: no lane. ENOKEY: no such key, or one that only the
  * engine serves. ENOSPC: the set is full, or page tables have used their budget.
  */

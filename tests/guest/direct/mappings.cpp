@@ -198,3 +198,25 @@ TEST_CASE("each of 6,000 sending QPs in a process is direct, and is shown so", "
         ++direct;
     CHECK(direct == lanes.size());
 }
+
+TEST_CASE("a mapping's descriptor is mapped once, since it is charged once") {
+    Pair pair;
+    REQUIRE(pair.sender.reaches_lane(pair.target.mr.remote()));
+    detail::Driver& driver = *detail::Internals::state(pair.sender.device)->driver;
+    softhca_new_set set{};
+    detail::Mapping header, first, second;
+    REQUIRE(driver.new_set(set, header) == 0);
+
+    softhca_attach wanted{};
+    wanted.qp_num = pair.sender.qp.number();
+    wanted.kind = SOFTHCA_WINDOW_REMOTE_KEY;
+    wanted.key = pair.target.mr.rkey();
+    wanted.set = set.number;
+    std::int32_t fd = -1;
+    std::array attributes{detail::output_attribute(SOFTHCA_ATTR_OPEN_QUEUE_FILE_FD, fd)};
+    REQUIRE(driver.method(SOFTHCA_OBJECT_DEVICE, SOFTHCA_METHOD_OPEN_QUEUE_FILE, attributes) == 0);
+    const detail::Fd queue_file(fd);
+    const detail::Fd file(::ioctl(queue_file.get(), SOFTHCA_IOCTL_ATTACH, &wanted));
+    CHECK(first.map(file.get(), 0, wanted.mmap_size, true) == 0);
+    CHECK(second.map(file.get(), 0, wanted.mmap_size, true) == EBUSY);
+}
