@@ -106,7 +106,7 @@ static int __init softhca_init(void)
 	}
 
 	softhca_direct_init(softhca_engine_abort);
-	err = softhca_cq_events_init();
+	err = softhca_cq_events_init(softhca_direct_recheck);
 	if (err)
 		goto err_direct;
 	err = softhca_engine_init();

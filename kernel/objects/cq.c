@@ -7,9 +7,11 @@
 #define TRIES_IN_ALL (1024 + 4 * num_online_cpus())
 
 static struct workqueue_struct *event_wq;
+static void (*stop_user_producers)(void);
 
-int softhca_cq_events_init(void)
+int softhca_cq_events_init(void (*overrun)(void))
 {
+	stop_user_producers = overrun;
 	event_wq = alloc_workqueue("softhca_cq", WQ_PERCPU | WQ_MEM_RECLAIM | WQ_HIGHPRI, 0);
 	return event_wq ? 0 : -ENOMEM;
 }
@@ -41,9 +43,14 @@ static void raise_overrun_event(struct softhca_cq *cq)
 		cq->ibcq.event_handler(&event, cq->ibcq.cq_context);
 }
 
-static void tell_kernel_consumer_of_overrun(struct work_struct *work)
+static void follow_overrun(struct work_struct *work)
 {
-	raise_overrun_event(container_of(work, struct softhca_cq, overrun_work));
+	struct softhca_cq *cq = container_of(work, struct softhca_cq, overrun_work);
+
+	if (cq->owner)
+		stop_user_producers();
+	else
+		raise_overrun_event(cq);
 }
 
 static void raise_completion_event(struct softhca_cq *cq)
@@ -67,7 +74,7 @@ void softhca_cq_init(struct softhca_cq *cq, struct softhca_ring *ring, u32 vecto
 {
 	spin_lock_init(&cq->lock);
 	INIT_WORK(&cq->event_work, call_kernel_consumer);
-	INIT_WORK(&cq->overrun_work, tell_kernel_consumer_of_overrun);
+	INIT_WORK(&cq->overrun_work, follow_overrun);
 	cq->event_cpu = cpumask_local_spread(vector, NUMA_NO_NODE);
 	cq->ring = ring;
 	cq->cursor = softhca_ring_start(ring);
@@ -179,8 +186,7 @@ void softhca_cq_overrun(struct softhca_cq *cq)
 	/* A flush can overrun, and a kernel consumer's handler may not run within its own call. */
 	if (cq->owner)
 		raise_overrun_event(cq);
-	else
-		queue_work(event_wq, &cq->overrun_work);
+	queue_work(event_wq, &cq->overrun_work);
 	/* Whoever sleeps on the channel must get to see the error. */
 	softhca_cq_wake(cq);
 }

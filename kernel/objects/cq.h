@@ -25,7 +25,7 @@ struct softhca_cq {
 
 	struct work_struct event_work;	/* for a kernel consumer */
 	unsigned int event_cpu;
-	struct work_struct overrun_work;	/* likewise */
+	struct work_struct overrun_work;
 	/*
 	 * uverbs reads wc->qp after poll_cq, when the QP may be gone. So the
 	 * completions that it polls point here instead.
@@ -43,7 +43,8 @@ static inline u64 softhca_cq_timestamp(const struct softhca_cq *cq)
 	return cq->timestamps ? ktime_get_ns() : 0;
 }
 
-int softhca_cq_events_init(void);
+/* A worker calls @overrun after a user's CQ has overrun, to stop the lanes that reach it. */
+int softhca_cq_events_init(void (*overrun)(void));
 void softhca_cq_events_exit(void);
 
 struct softhca_ring *softhca_cq_ring_create(struct softhca_owner *owner, u32 entries);

@@ -264,3 +264,23 @@ TEST_CASE("a revocation under a running copy stops it at once") {
         CHECK(target.contents().find_first_not_of('t') == std::string::npos);
     }
 }
+
+TEST_CASE("an overrun takes the lanes of every QP that completes on the CQ") {
+    Pair pair;
+    CompletionQueue small(pair.target.device, {.entries = 4});
+    auto [bystander, its_peer] = pair.add_lane(&small);
+    auto [culprit, victim] = pair.add_lane(&small);
+    for (std::uint32_t i = 0; i <= small.capacity(); ++i) {
+        victim.receive({}).check();
+        culprit.send({}).check();
+    }
+    REQUIRE(host::eventually([&, number = bystander.number()] {
+        return shown_path(pair.sender, number) == "engine CQ_ERROR";
+    }));
+
+    CHECK(small.poll().size() == small.capacity());
+    its_peer.receive({}).check();
+    bystander.send({}).check();
+    CHECK(host::eventually([&qp = its_peer] { return qp.state() == QpState::error; }));
+    CHECK(small.poll().error() == std::errc::value_too_large);
+}
