@@ -2,11 +2,22 @@
 /* Who gets a lane: processes that could read each other's memory anyway. */
 
 #include <linux/cred.h>
+#include <linux/page_table_check.h>
 #include <linux/pid_namespace.h>
 #include <linux/sched/mm.h>
 
 #include "direct/direct.h"
 #include "direct/policy.h"
+
+/* That check stops the kernel when an anonymous page is mapped for writing a second time. */
+static bool page_tables_are_checked(void)
+{
+#ifdef CONFIG_PAGE_TABLE_CHECK
+	return !static_branch_likely(&page_table_check_disabled);
+#else
+	return false;
+#endif
+}
 
 /* Why @qp can never have a lane, from it or to it. */
 static enum softhca_refusal check_kind(const struct softhca_qp *qp)
@@ -17,6 +28,8 @@ static enum softhca_refusal check_kind(const struct softhca_qp *qp)
 		return SOFTHCA_REFUSAL_OPTED_OUT;
 	if (qp->owner->abi_minor < SOFTHCA_LANE_MINOR)
 		return SOFTHCA_REFUSAL_OLD_ABI;
+	if (page_tables_are_checked())
+		return SOFTHCA_REFUSAL_PAGE_CHECK;
 	return SOFTHCA_REFUSAL_NONE;
 }
 

@@ -29,6 +29,7 @@ Usage: softhca vm [OPTIONS] [-- COMMAND...]
 Options:
   -h,--help                   Print this help message and exit
   --kernel KERNEL             6.1, 6.12, newest, debug or host; or an image, or a build tree
+  --append PARAMETER          For the kernel's command line; may be repeated
   --arch amd64|arm64          The guest's architecture (this host's); arm64 has 16 KiB pages
   --share PATH                A directory that is written through to the host; may be repeated
   --env NAME=VALUE            A variable for COMMAND; NAME alone passes on its value here
@@ -62,6 +63,7 @@ other build. COMMAND itself is built if it is one of the checkout's programs.
 @dataclass(frozen=True)
 class Options:
     kernel: str
+    parameters: list[str]
     arch: str
     shares: list[Path]
     variables: list[str]
@@ -89,17 +91,25 @@ class Parser(argparse.ArgumentParser):
 
 def whole_number(least: int, most: int, wanted: str = "") -> Callable[[str], int]:
     def convert(value: str) -> int:
-        if not re.fullmatch("[0-9]{1,9}", value) or not least <= int(value) <= most:
+        found = re.fullmatch("([0-9]{1,10})|0x([0-9a-f]{1,8})", value.strip().lower())
+        number = -1 if not found else int(found[1]) if found[1] else int(found[2], 16)
+        if not least <= number <= most:
             needs = wanted or f"a number from {least} to {most}"
             raise argparse.ArgumentTypeError(f"needs {needs}, not '{value}'")
-        return int(value)
+        return number
 
     return convert
 
 
+def kernel_name(value: str) -> str:
+    """Anything but a name is a path, whose case counts."""
+    name = value.strip().lower()
+    return name if name in (*kernels.PACKAGED, "host") else value
+
+
 def memory_size(value: str) -> str:
     """Gives it as QEMU wants it. A bare number is MiB."""
-    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)(?:([KMGT])(?:I?B)?)?", value.upper())
+    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)(?:([KMGT])(?:I?B)?)?", value.strip().upper())
     mib = int(float(found[1]) * 1024 ** ("KMGT".index(found[2] or "M") - 1)) if found else 0
     if mib < LEAST_MEMORY_MIB:
         raise argparse.ArgumentTypeError(
@@ -130,7 +140,8 @@ def variable(value: str) -> str:
 
 def parse(arguments: list[str]) -> Options:
     parser = Parser(allow_abbrev=False)
-    parser.add_argument("--kernel")
+    parser.add_argument("--kernel", type=kernel_name)
+    parser.add_argument("--append", action="append", default=[])
     parser.add_argument("--arch", type=str.lower, choices=["amd64", "arm64"], default=host.ARCH)
     parser.add_argument("--share", type=shared_directory, action="append", default=[])
     parser.add_argument("--env", type=variable, action="append", default=[])
@@ -151,11 +162,12 @@ def parse(arguments: list[str]) -> Options:
     shares = sorted(set(given.share))
     if len(shares) > MOST_SHARES:
         raise Failure(f"at most {MOST_SHARES} directories can be shared")
-    accel = os.environ.get("SOFTHCA_VM_ACCEL", "")
+    accel = os.environ.get("SOFTHCA_VM_ACCEL", "").strip().lower()
     if accel not in ("", "kvm", "tcg"):
         raise Failure(f"SOFTHCA_VM_ACCEL must be kvm or tcg, not '{accel}'")
     return Options(
         kernel=kernel,
+        parameters=given.append,
         arch=given.arch,
         shares=shares,
         variables=given.env,

@@ -103,6 +103,7 @@ def command(
         words += ["-accel", "tcg,thread=multi", "-cpu", board.emulated_cpu]
         # QEMU reuses its translation of a program that comes back at the same address.
         parameters += " norandmaps"
+    parameters = " ".join([parameters, *options.parameters])
     words += ["-smp", str(options.cpus), "-m", options.memory]
     words += ["-initrd", str(work / "initrd"), "-append", parameters, "-device", "virtio-serial"]
 

@@ -16,8 +16,8 @@
 #include <softhca/rings.h>
 
 /*
- * X(constant, value, text): why a QP has no lane or, from COLD on, why its latest
- * request went to the engine all the same. Values never change.
+ * X(constant, value, text): why a QP has no lane or, from COLD to INTERRUPTED, why
+ * its latest request went to the engine all the same. Values never change.
  */
 #define SOFTHCA_REFUSAL_LIST(X)							\
 	X(NONE,		0, "granted")						\
@@ -42,7 +42,8 @@
 	X(BUDGET,	19, "the budget for mappings is spent")			\
 	X(NO_RECEIVE,	20, "the peer had no receive posted")			\
 	X(ENGINE_ONLY,	21, "only the engine runs such a request or key")	\
-	X(INTERRUPTED,	22, "a revocation interrupted the request")
+	X(INTERRUPTED,	22, "a revocation interrupted the request")	\
+	X(PAGE_CHECK,	23, "the kernel runs with page_table_check")
 
 #define SOFTHCA_REFUSAL_CONSTANT(id, value, text) SOFTHCA_REFUSAL_##id = (value),
 enum softhca_refusal { SOFTHCA_REFUSAL_LIST(SOFTHCA_REFUSAL_CONSTANT) };
