@@ -354,3 +354,33 @@ TEST_CASE("a child of fork inherits no mapping, and leaves its parent's lane alo
     CHECK(child.wait() == 0);
     CHECK(pair->sender.writes_directly(pair->target.mr.remote()));
 }
+
+TEST_CASE("a child of fork does not wait for the threads that held its parent's queues") {
+    Pair pair;
+    Side& side = pair.sender;
+    const Batch batch = side.qp.batch();
+    const CompletionQueue::Poller poller(side.cq);
+    host::Child child([&] {
+        if (side.qp.send({}).error != std::errc::operation_not_permitted ||
+            side.cq.poll().error() != std::errc::operation_not_permitted)
+            throw std::runtime_error("it was not refused");
+    });
+    CHECK(child.wait() == 0);
+}
+
+TEST_CASE("a QP whose set was stopped may outlive all else of its context") {
+    Side target({"softhca1"});
+    QueuePair last;
+    {
+        Side sender({"softhca0"});
+        connect(sender.qp, target.qp);
+        REQUIRE(sender.reaches_lane(target.mr.remote()));
+        const RemoteAddress from = target.mr.remote();
+        const Hook hook([&](int, detail::Step) { target.mr = {}; });
+        sender.qp.read(sender.mr.slice(0, 8), from, {.id = 0}).check();
+        CHECK(sender.next().status == Status::remote_access_error);
+        last = std::move(sender.qp);
+    }
+    last = {};
+    CHECK(mappings() == 0);
+}

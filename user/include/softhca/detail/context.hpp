@@ -28,6 +28,7 @@ inline std::string feature_names(Features features) {
 inline constexpr long spare_mappings = 8;
 
 inline long count_mappings() noexcept {
+    const NoCancellation guard;
     const Fd file(::open("/proc/self/maps", O_RDONLY | O_CLOEXEC));
     std::array<char, 4096> text{};
     long lines = 0;

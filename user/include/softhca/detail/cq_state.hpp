@@ -25,7 +25,7 @@ std::error_code destroy_state(Pointer& state, EventCounts* counts) noexcept {
 class CqState {
 public:
     CqState(std::shared_ptr<Context> owner, bool timestamps, bool locking)
-        : lock(locking && owner->locking), context(std::move(owner)),
+        : lock(locking && owner->locking, owner->maps_rings()), context(std::move(owner)),
           mapped_in_(context->maps_rings() ? Birthplace() : Birthplace::nowhere()) {
         target.timestamps = timestamps;
     }

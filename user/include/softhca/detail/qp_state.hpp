@@ -17,8 +17,8 @@ struct MulticastGroup {
 class QueuePairState {
 public:
     QueuePairState(std::shared_ptr<Context> owner, QpType qp_type, bool locking)
-        : send_queue(*owner, locking), receive_queue(*owner, locking), context(std::move(owner)),
-          type(qp_type) {
+        : context(std::move(owner)), send_queue(*context, locking),
+          receive_queue(*context, locking), type(qp_type) {
         const bool xrc = type == QpType::xrc_send || type == QpType::xrc_receive;
         context->require(xrc                  ? Features::xrc
                          : type == QpType::ud ? Features::ud
@@ -30,8 +30,11 @@ public:
     QueuePairState& operator=(const QueuePairState&) = delete;
 
     ~QueuePairState() {
-        if (object.is_inherited())
+        // Without mapped rings, a child of fork() can still poll the CQs.
+        if (object.is_inherited() && context->maps_rings())
             return;
+        if (object.is_inherited())
+            groups_.clear();
         for (const MulticastGroup& group : groups_)
             change_membership(IB_USER_VERBS_CMD_DETACH_MCAST, group);
         // Nothing may complete after the purge.
@@ -46,9 +49,10 @@ public:
             receive_cq->forget_srq(srq->number);
     }
 
+    /// First, since the queues use it as they go.
+    std::shared_ptr<Context> context;
     SendQueue send_queue;
     ReceiveQueue receive_queue;
-    std::shared_ptr<Context> context;
     std::shared_ptr<CqState> send_cq;
     std::shared_ptr<CqState> receive_cq;
     std::shared_ptr<SrqState> srq;

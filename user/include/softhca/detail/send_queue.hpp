@@ -21,7 +21,7 @@ inline constexpr PostResult no_destination = invalid("a UD request needs an addr
 class SendQueue {
 public:
     SendQueue(const Context& context, bool locking) noexcept
-        : lock(locking && context.locking), direct_(context) {}
+        : lock(locking && context.locking, context.maps_rings()), direct_(context) {}
 
     /// Guards all but the poller's functions.
     mutable Lock lock;

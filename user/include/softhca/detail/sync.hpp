@@ -89,7 +89,10 @@ inline std::uint64_t monotonic_ns() noexcept {
 /// sleeps, so a holder that lost its CPU gets it back.
 class Lock {
 public:
-    explicit Lock(bool enabled) noexcept : enabled_(enabled) {}
+    /// A child of fork() may inherit the lock of a mapped ring held by a thread that it lacks. It
+    /// has no ring to guard, so it does not wait.
+    explicit Lock(bool enabled, bool guards_ring = false) noexcept
+        : enabled_(enabled), guards_ring_(guards_ring) {}
 
     [[gnu::always_inline]] void lock() noexcept {
         if (enabled_ && held_.exchange(true, std::memory_order_acquire)) [[unlikely]]
@@ -106,6 +109,8 @@ private:
     static std::uint32_t now() noexcept { return static_cast<std::uint32_t>(monotonic_ns()); }
 
     [[gnu::cold, gnu::noinline]] void wait() noexcept {
+        if (guards_ring_ && !birthplace_.is_here())
+            return;
         stand_back();
         while (!spin())
             sleep();
@@ -158,9 +163,11 @@ private:
 
     std::atomic<bool> held_{false};
     bool enabled_;
+    bool guards_ring_;
     std::uint8_t doublings_ = 0;
     std::atomic<std::uint8_t> sleepers_{0};
     std::uint32_t last_handover_ = 0;
+    Birthplace birthplace_;
 };
 
 } // namespace softhca::detail
