@@ -12,7 +12,19 @@
 #include "transport/engine.h"
 
 static unsigned int hcas = 2;
-module_param(hcas, uint, 0444);
+
+/* The kernel's own parser would read 010 as octal. */
+static int set_number(const char *text, const struct kernel_param *parameter)
+{
+	u64 value;
+
+	if (softhca_parse_number(text, 0, UINT_MAX, &value))
+		return -EINVAL;
+	*(unsigned int *)parameter->arg = value;
+	return 0;
+}
+
+module_param_call(hcas, set_number, param_get_uint, &hcas, 0444);
 MODULE_PARM_DESC(hcas, "HCAs to add at load, from softhca0 up (default 2)");
 
 static struct kobject *control_dir;

@@ -73,6 +73,14 @@ check_equal "--version is the project's" \
     "softhca $(grep -oP 'project\(softhca VERSION \K[0-9.]+' "$top/user/CMakeLists.txt")" \
     "$(softhca --version)"
 
+check_equal "the name of a subcommand may be capitals" 'a --b' \
+    "$(softhca RUN -- echo a --b 2>/dev/null)"
+check "that of the runner too" grep '^Usage: softhca vm' <(softhca VM --help)
+check_equal "variables are read like other values" '1 0' "$(
+    SOFTHCA_MODE=$'Kernel\r' SOFTHCA_DIRECT=$' 1\r' SOFTHCA_MAP_AFTER=$'3\r' SOFTHCA_DEBUG=$'DEVICE\r' \
+        ibv_devinfo -d softhca0 2>&1 | awk '/features:/ { n++; m += /mapped_rings/ } END { print n, m }'
+)"
+
 # is_text COMMAND...: it prints valid UTF-8 with no ESC.
 is_text() {
     "$@" >"$scratch/text" && iconv -f UTF-8 -t UTF-8 "$scratch/text" &&
@@ -87,6 +95,7 @@ for listing in list topo 'topo --dot' 'fault list' 'top -i 1ms'; do
     check "$listing shows an odd name as text" is_text softhca $listing
     check "with its bytes escaped" grep -E 'a\\+x1b\[2J\\+xff\\?"&(amp;)?lt;é' "$scratch/text"
 done
+check "so does the report of run" is_text eval "softhca run --hca ${odd@Q} true 2>&1"
 check_equal "JSON has it too" 4 "$(
     { softhca list --json && softhca topo --json && softhca fault list --json &&
         softhca top -i 1ms --json; } | jq -c . | grep -cF 'a\u001b[2J�\"&lt;é')"
@@ -131,3 +140,5 @@ check_equal "a failed HCA is listed so" 'FAILED FAILED' \
     "$(softhca list | awk '$1 == "softhca1" { print $2 }') $(
         softhca link softhca1 --json | jq -r .state)"
 check_fails "and programs are told" 'the HCA has failed' ibv_devinfo -d softhca1
+check_fails "the doctor finds it" 'PROBLEM.*softhca1 is FAILED' softhca doctor
+check_fails "and run does not use it" 'softhca1 is not active' softhca run --hca softhca1 true

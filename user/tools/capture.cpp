@@ -14,6 +14,7 @@
 #include <softhca/capture.h>
 
 #include "sysfs.hpp"
+#include "table.hpp"
 
 namespace softhca::tools {
 namespace {
@@ -106,7 +107,7 @@ void capture(const Options& options) {
     const int output = open_output(path);
     handle_signals();
     fmt::print(stderr, "capturing on {}\n",
-               options.contains("name") ? options.at("name") : "the whole subnet");
+               options.contains("name") ? printable(options.at("name")) : "the whole subnet");
     copy_stream(output, path);
 
     softhca_capture_totals totals{};

@@ -19,6 +19,7 @@
 #include "process.hpp"
 #include "provider.hpp"
 #include "sysfs.hpp"
+#include "table.hpp"
 
 namespace softhca::tools {
 namespace {
@@ -131,15 +132,17 @@ Findings check_ports(const Host& host) {
 
     Findings problems;
     for (const auto& hca : host.hcas) {
-        const std::string state = read_label(hca.port_file("state"));
+        const std::string state = hca.state();
         const std::string text = fmt::format("{} is {}", hca.name(), state);
-        if (read_file(hca.control_file("link")) == "down")
+        const std::string renewal =
+            fmt::format("sudo softhca remove {0} && sudo softhca add {0}", hca.name());
+        if (state == "FAILED")
+            problems.push_back({text, renewal});
+        else if (read_file(hca.control_file("link")) == "down")
             problems.push_back({text + ": its cable is pulled",
                                 fmt::format("sudo softhca link {} up", hca.name())});
         else if (state == "DOWN")
-            problems.push_back(
-                {text + ": it has failed, or its port has been disabled",
-                 fmt::format("sudo softhca remove {0} && sudo softhca add {0}", hca.name())});
+            problems.push_back({text + ": its port has been disabled", renewal});
         else if (state != "ACTIVE")
             problems.push_back({text + ": no subnet manager has configured it",
                                 "start opensm, or load the module without sm=0"});
@@ -255,7 +258,7 @@ constexpr std::array checks{
 bool examine_host() {
     const Host host = survey();
     const auto print = [](const char* verdict, const char* subject, std::string_view text) {
-        fmt::print("{:9}{:13}{}\n", verdict, subject, text);
+        fmt::print("{:9}{:13}{}\n", verdict, subject, printable(text));
     };
     bool healthy = true;
     for (const auto& [subject, run] : checks) {

@@ -25,6 +25,7 @@
 #include "subnet.hpp"
 #include "table.hpp"
 #include "top.hpp"
+#include "values.hpp"
 #include "vm.hpp"
 
 namespace softhca::tools {
@@ -236,11 +237,11 @@ void declare_watching_commands(CLI::App& app) {
 /// The arguments of the program that "run" starts. They are kept from CLI11, which would take
 /// options among them for ours, and split a word such as "[a,b]".
 std::span<char*> program_arguments(std::span<char*> words) {
-    if (words.size() < 2 || std::string_view(words[1]) != "run")
+    if (words.size() < 2 || normalised(words[1]) != "run")
         return {};
     std::size_t program = 2;
     while (program < words.size() && words[program][0] == '-') {
-        const std::string_view word = words[program++];
+        const std::string word = normalised(words[program++]);
         if (word == "--")
             break;
         if (word == "--hca")
@@ -284,7 +285,7 @@ void declare_host_commands(CLI::App& app, std::span<char*> arguments, int& statu
 
 int run(int argc, char** argv) {
     // The runner reads its own options, and has its own help.
-    if (argc > 1 && std::string_view(argv[1]) == "vm")
+    if (argc > 1 && normalised(argv[1]) == "vm")
         become_guest_runner({argv + 2, argv + argc});
 
     CLI::App app("Manage softhca's software InfiniBand adapters (HCAs).", "softhca");

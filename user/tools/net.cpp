@@ -155,7 +155,7 @@ void carry_out(const Plan& plan, std::set<std::string>& addresses) {
 /// IPoIB has no carrier, and resolves no address, until it has joined its broadcast group.
 void await_carrier(const Hca& hca) {
     const auto deadline = std::chrono::steady_clock::now() + carrier_limit;
-    while (read_label(hca.port_file("state")) == "ACTIVE") {
+    while (hca.state() == "ACTIVE") {
         if (const auto space = inspect(hca.name()); space && space->ipoib.carrier)
             return;
         if (std::chrono::steady_clock::now() > deadline)

@@ -16,6 +16,7 @@
 #include "net.hpp"
 #include "provider.hpp"
 #include "sysfs.hpp"
+#include "table.hpp"
 
 namespace softhca::tools {
 namespace {
@@ -23,7 +24,7 @@ namespace {
 using Variables = std::map<std::string, std::string>;
 
 void note(const std::string& text) {
-    fmt::print(stderr, "softhca: {}\n", text);
+    fmt::print(stderr, "softhca: {}\n", printable(text));
 }
 
 /// Each of these stacks prefers shared memory within a host, and falls back to it in silence.
@@ -63,7 +64,7 @@ Variables device_variables(const std::vector<Hca>& hcas) {
 std::vector<Hca> active_hcas(const std::optional<std::string>& name) {
     std::vector<Hca> hcas;
     Hca::for_each(name, [&](const Hca& hca) {
-        if (read_label(hca.port_file("state")) == "ACTIVE")
+        if (hca.state() == "ACTIVE")
             hcas.push_back(hca);
     });
     if (hcas.empty())

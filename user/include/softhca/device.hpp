@@ -39,13 +39,14 @@ namespace detail {
 inline Features features_to_offer(const DeviceOptions& options) {
     const std::string_view name = environment("SOFTHCA_MODE");
     const std::string_view direct = environment("SOFTHCA_DIRECT");
-    if (!name.empty() && name != "direct" && name != "doorbell" && name != "kernel")
+    if (!name.empty() && !spells(name, "direct") && !spells(name, "doorbell") &&
+        !spells(name, "kernel"))
         fail(EINVAL, "SOFTHCA_MODE is '{}'; it must be direct, doorbell or kernel", name);
     if (!direct.empty() && direct != "0" && direct != "1")
         fail(EINVAL, "SOFTHCA_DIRECT is '{}'; it must be 0 or 1", direct);
 
-    const Mode mode = options.mode.value_or(name == "kernel"     ? Mode::kernel
-                                            : name == "doorbell" ? Mode::doorbell
+    const Mode mode = options.mode.value_or(spells(name, "kernel") ? Mode::kernel
+                                            : spells(name, "doorbell") ? Mode::doorbell
                                                                  : Mode::direct);
     Features features = options.abi.features;
     if (mode == Mode::kernel)

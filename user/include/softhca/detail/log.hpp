@@ -6,6 +6,7 @@
 #include <softhca/error.hpp>
 
 #include <fmt/format.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -37,16 +38,22 @@ inline constexpr std::array<std::string_view, 6> log_names{"device", "error",  "
     errno = saved;
 }
 
+/// Whether `text` is `word`, in any letter case.
+inline bool spells(std::string_view text, std::string_view word) noexcept {
+    return text.size() == word.size() && ::strncasecmp(text.data(), word.data(), word.size()) == 0;
+}
+
 /// A bit for each category in a list such as "lane,window".
 inline unsigned parse_log_categories(std::string_view list) noexcept {
     unsigned mask = 0;
     while (!list.empty()) {
         const std::string_view name = list.substr(0, list.find_first_of(", "));
         list.remove_prefix(std::min(name.size() + 1, list.size()));
-        const auto* found = std::find(log_names.begin(), log_names.end(), name);
+        const auto* found = std::find_if(log_names.begin(), log_names.end(),
+                                         [&](std::string_view word) { return spells(name, word); });
         if (found != log_names.end())
             mask |= 1U << (found - log_names.begin());
-        else if (name == "all" || name == "1")
+        else if (spells(name, "all") || name == "1")
             mask = ~0U;
         else if (!name.empty() && name != "0")
             write_log("SOFTHCA_DEBUG",
@@ -56,9 +63,13 @@ inline unsigned parse_log_categories(std::string_view list) noexcept {
     return mask;
 }
 
+/// Without the white space around it. It allocates nothing.
 inline std::string_view environment(const char* name) noexcept {
+    constexpr std::string_view blanks = " \t\r\n";
     const char* value = ::secure_getenv(name);
-    return value ? value : "";
+    std::string_view text = value ? value : "";
+    text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+    return text.substr(0, text.find_last_not_of(blanks) + 1);
 }
 
 inline bool logs(Log category) noexcept {
