@@ -10,6 +10,8 @@
 #define MAX_SUBSCRIPTIONS 1024
 /* For each subscription, so that one whose owner has gone costs the others nothing. */
 #define MAX_REPORTS 256
+/* All that await an answer are on a list that is walked under the subnet lock. */
+#define MAX_REPORTS_IN_ALL 16384
 #define REPORT_TIMEOUT_MS 1000
 #define REPORT_RETRIES 3
 
@@ -208,6 +210,8 @@ static bool selects_trap(const struct inform_info *info, const struct ib_mad_not
 		producer == (trap->prod_type_msb << 16 | be16_to_cpu(trap->prod_type_lsb)));
 }
 
+static unsigned int reports_in_all;
+
 static void report_done(struct softhca_mad_buffer *buffer, int status,
 			const struct ib_mad *response)
 {
@@ -215,6 +219,7 @@ static void report_done(struct softhca_mad_buffer *buffer, int status,
 
 	softhca_mad_free(buffer);
 	subscription->reports--;
+	reports_in_all--;
 	free_if_unused(subscription);
 }
 
@@ -223,7 +228,7 @@ static void send_report(struct subscription *subscription, const struct notice *
 	struct softhca_mad_buffer *buffer = ERR_PTR(-ENOBUFS), *bad;
 	struct ib_sa_mad *mad;
 
-	if (subscription->reports < MAX_REPORTS)
+	if (subscription->reports < MAX_REPORTS && reports_in_all < MAX_REPORTS_IN_ALL)
 		buffer = softhca_mad_create(&softhca_switch->port);
 	if (IS_ERR(buffer)) {
 		softhca_mad_count(SOFTHCA_MAD_DROP_OVERLOAD);
@@ -241,10 +246,12 @@ static void send_report(struct subscription *subscription, const struct notice *
 	mad->sa_hdr.attr_offset = cpu_to_be16(sizeof(*notice) / 8);
 	memcpy(mad->data, notice, sizeof(*notice));
 
-	if (softhca_mad_post(buffer, &bad))
+	if (softhca_mad_post(buffer, &bad)) {
 		softhca_mad_free(buffer);
-	else
-		subscription->reports++;
+		return;
+	}
+	subscription->reports++;
+	reports_in_all++;
 }
 
 /*

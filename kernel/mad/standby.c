@@ -166,8 +166,26 @@ void softhca_standby_ports_changed(void)
 		queue_delayed_work(softhca_mad_wq, &query_work, QUERY_DELAY);
 }
 
+static bool has_member(u16 pkey)
+{
+	struct softhca_port *port;
+
+	softhca_for_each_port(port) {
+		if (softhca_port_in_partition(port, pkey))
+			return true;
+	}
+	return false;
+}
+
 void softhca_standby_end(void)
 {
+	unsigned int i = group_count;
+
+	/* An earlier SM may have had a partition that this one dropped. */
+	while (i--) {
+		if (!has_member(be16_to_cpu(groups[i].pkey)))
+			groups[i] = groups[--group_count];
+	}
 	softhca_sa_create_groups(groups, group_count);
 }
 

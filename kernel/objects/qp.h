@@ -121,7 +121,7 @@ struct softhca_scheduling {
 	atomic_t unpaid;		/* packets here that no sender counts */
 
 	u32 failure;			/* vendor_err, with SOFTHCA_EVENT_FAIL */
-	bool realtime;			/* a real-time task has created it, or posted to it */
+	bool realtime;			/* a real-time task was the last to create it or to ring */
 	struct work_struct work;
 	struct kthread_work realtime_work;
 };

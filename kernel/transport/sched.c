@@ -285,8 +285,8 @@ bool softhca_engine_doorbell(struct softhca_owner *owner, u32 qp_num)
 	found = qp && qp->owner == owner;
 	if (found) {
 		run.user = qp->uid;
-		if (unlikely(run.realtime))
-			WRITE_ONCE(qp->sched.realtime, true);
+		if (unlikely(run.realtime != READ_ONCE(qp->sched.realtime)))
+			WRITE_ONCE(qp->sched.realtime, run.realtime);
 		softhca_count(qp->hca, SOFTHCA_COUNT_DOORBELLS);
 		if (unlikely(atomic_read(&qp->sched.state) == SOFTHCA_SCHEDULED))
 			await_step(qp);

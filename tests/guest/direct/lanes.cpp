@@ -376,6 +376,10 @@ TEST_CASE("a QP whose set was stopped may outlive all else of its context") {
         connect(sender.qp, target.qp);
         REQUIRE(sender.reaches_lane(target.mr.remote()));
         const RemoteAddress from = target.mr.remote();
+        for (int use = 0; use < 4; ++use) {
+            sender.qp.read(sender.mr.slice(0, 8), from, {.id = 0}).check();
+            sender.succeed();
+        }
         const Hook hook([&](int, detail::Step) { target.mr = {}; });
         sender.qp.read(sender.mr.slice(0, 8), from, {.id = 0}).check();
         CHECK(sender.next().status == Status::remote_access_error);
