@@ -32,7 +32,7 @@ public:
     Entry& find(MappingName name, std::uint8_t wait) noexcept {
         const std::uint64_t hash = hash_of(name);
         const auto print = static_cast<std::uint16_t>(hash >> 32 | 1);
-        auto& row = rows_[hash >> (64 - row_bits)];
+        auto& row = rows_[static_cast<std::uint32_t>(hash >> (64 - row_bits))];
         Entry* place = &row[turn_++ % row.size()];
         for (Entry& entry : row) {
             if (entry.print == print)

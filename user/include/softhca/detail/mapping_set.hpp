@@ -198,7 +198,7 @@ private:
     Entry& at(std::uint32_t index) const noexcept { return tables_.entries[index]; }
 
     std::uint16_t& bucket(MappingName name) const noexcept {
-        return tables_.buckets[hash_of(name) >> (64 - bucket_bits)];
+        return tables_.buckets[static_cast<std::uint32_t>(hash_of(name) >> (64 - bucket_bits))];
     }
 
     [[gnu::noinline]] bool make_recent(Use use, MappingName name, Demand& demand) noexcept {
