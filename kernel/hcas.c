@@ -77,6 +77,7 @@ static int register_hca(struct softhca_hca *hca, const char *name)
 		platform_device_unregister(parent);
 		return err == -ENFILE ? -EEXIST : err;
 	}
+	softhca_verbs_advertise(hca);
 	return 0;
 }
 
@@ -102,7 +103,7 @@ static int create_hca(const char *name)
 	if (!hca)
 		return -ENOMEM;
 	hca->abi_minor = SOFTHCA_ABI_MINOR;
-	hca->features = softhca_features_of_minor(SOFTHCA_ABI_MINOR);
+	hca->features = softhca_default_features();
 	strscpy(hca->ibdev.node_desc, name, sizeof(hca->ibdev.node_desc));
 	softhca_late_init(hca);
 	err = softhca_hca_init(hca);

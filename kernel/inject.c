@@ -74,6 +74,7 @@ static ssize_t faults_store(struct device *dev, struct device_attribute *attr, c
 	softhca_subnet_lock();
 	softhca_rules_clear(link_of(dev));
 	softhca_subnet_unlock();
+	softhca_engine_hasten_faults(dev_get_drvdata(dev));
 	return count;
 }
 static DEVICE_ATTR_RW(faults);

@@ -8,6 +8,7 @@
 #include "fabric/observe.h"
 #include "hcas.h"
 #include "mad/mad.h"
+#include "objects/odp.h"
 #include "text.h"
 #include "transport/engine.h"
 
@@ -136,6 +137,9 @@ static int __init softhca_init(void)
 	err = softhca_cm_init();
 	if (err)
 		goto err_mad;
+	err = softhca_odp_init();
+	if (err)
+		goto err_cm;
 	err = add_first_hcas() ?: create_control_files();
 	if (err)
 		goto err_hcas;
@@ -143,6 +147,8 @@ static int __init softhca_init(void)
 
 err_hcas:
 	softhca_hca_remove_all();
+	softhca_odp_exit();
+err_cm:
 	softhca_cm_exit();
 err_mad:
 	softhca_mad_exit();
@@ -164,6 +170,7 @@ static void __exit softhca_exit(void)
 	sysfs_remove_groups(control_dir, control_groups);
 	kobject_put(control_dir);
 	softhca_hca_remove_all();
+	softhca_odp_exit();
 	softhca_cm_exit();
 	softhca_mad_exit();
 	softhca_observe_exit();

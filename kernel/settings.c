@@ -34,13 +34,15 @@ static int parse_features(char *text, u64 *features)
 	while ((word = softhca_next_word(&text))) {
 		err = 0;
 		if (softhca_text_is(word, "all")) {
-			*features = softhca_features_of_minor(SOFTHCA_ABI_MINOR);
+			*features = softhca_default_features();
 			continue;
 		}
 
 		bit = softhca_parse_choice(word + 1, feature_names, ARRAY_SIZE(feature_names));
 		if (bit < 0 || (*word != '+' && *word != '-'))
 			return -EINVAL;
+		if (*word == '+' && !(softhca_features_of_minor(SOFTHCA_ABI_MINOR) & BIT_ULL(bit)))
+			return -EOPNOTSUPP;
 		*features = *word == '+' ? *features | BIT_ULL(bit) : *features & ~BIT_ULL(bit);
 	}
 	return err;

@@ -47,6 +47,23 @@
 #define timer_delete_sync(timer) del_timer_sync(timer)
 #endif
 
+/* Such a core lets no region have these rights, so the feature is not offered. */
+#ifndef SOFTHCA_HAVE_FLUSH
+#define IB_ACCESS_FLUSH_GLOBAL BIT(8)
+#define IB_ACCESS_FLUSH_PERSISTENT BIT(9)
+#define IB_DEVICE_FLUSH_GLOBAL 0
+#define IB_WC_FLUSH 8
+#define IB_WC_ATOMIC_WRITE 9
+#define IB_OPCODE_FLUSH 0x1c
+#define IB_OPCODE_ATOMIC_WRITE 0x1d
+#endif
+
+/* The plain functions used to take the lock themselves. */
+#ifndef SOFTHCA_HAVE_DMA_BUF_VMAP_UNLOCKED
+#define dma_buf_vmap_unlocked dma_buf_vmap
+#define dma_buf_vunmap_unlocked dma_buf_vunmap
+#endif
+
 #ifndef SOFTHCA_HAVE_VM_FLAGS_SET
 static inline void vm_flags_set(struct vm_area_struct *vma, vm_flags_t flags)
 {
@@ -91,6 +108,14 @@ static inline void hrtimer_setup(struct hrtimer *timer,
 #ifndef SOFTHCA_HAVE_REG_MR_DMAH
 #define softhca_reg_user_mr(pd, start, length, iova, access, dmah, udata) \
 	softhca_reg_user_mr(pd, start, length, iova, access, udata)
+#endif
+
+#ifdef SOFTHCA_HAVE_DMABUF_MR_UDATA
+#define softhca_reg_dmabuf_mr(pd, offset, length, iova, fd, access, dmah, attrs) \
+	softhca_reg_dmabuf_mr(pd, offset, length, iova, fd, access, struct ib_udata *udata)
+#elif !defined(SOFTHCA_HAVE_REG_MR_DMAH)
+#define softhca_reg_dmabuf_mr(pd, offset, length, iova, fd, access, dmah, attrs) \
+	softhca_reg_dmabuf_mr(pd, offset, length, iova, fd, access, attrs)
 #endif
 
 #ifndef SOFTHCA_HAVE_RESIZE_USER_CQ

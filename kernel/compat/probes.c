@@ -28,6 +28,14 @@ HAS(get_random_u8);
 #include <linux/timer.h>
 HAS(timer_delete_sync);
 
+#elif defined(PROBE_FLUSH)			/* 6.2 */
+#include <rdma/ib_verbs.h>
+static_assert(IB_ACCESS_FLUSH_GLOBAL);
+
+#elif defined(PROBE_DMA_BUF_VMAP_UNLOCKED)	/* 6.2 */
+#include <linux/dma-buf.h>
+HAS(dma_buf_vmap_unlocked);
+
 #elif defined(PROBE_VM_FLAGS_SET)		/* 6.3 */
 #include <linux/mm.h>
 HAS(vm_flags_set);
@@ -46,6 +54,11 @@ static_assert(sizeof(get_user_pages_remote(NULL, 0, 0, 0, NULL, NULL)));
 #include <rdma/uverbs_ioctl.h>
 HAS_TYPE(*OP(create_cq),
 	 int (struct ib_cq *, const struct ib_cq_init_attr *, struct uverbs_attr_bundle *));
+
+#elif defined(PROBE_DMABUF_MR_UDATA)		/* until 6.12 */
+#include <rdma/ib_verbs.h>
+HAS_TYPE(*OP(reg_user_mr_dmabuf),
+	 struct ib_mr *(struct ib_pd *, u64, u64, u64, int, int, struct ib_udata *));
 
 #elif defined(PROBE_HRTIMER_SETUP)		/* 6.13 */
 #include <linux/hrtimer.h>

@@ -16,7 +16,8 @@ KBUILD_EXTRA_SYMBOLS += $(ofa)/Module.symvers
 endif
 
 # 32-bit programs can use the module, but its rings need 64-bit atomics in the kernel.
-needed := CONFIG_64BIT CONFIG_MMU $(if $(ofa),,CONFIG_INFINIBAND CONFIG_INFINIBAND_USER_ACCESS)
+needed := CONFIG_64BIT CONFIG_MMU CONFIG_MMU_NOTIFIER \
+	$(if $(ofa),,CONFIG_INFINIBAND CONFIG_INFINIBAND_USER_ACCESS)
 lacking := $(strip $(foreach option,$(needed),$(if $($(option)),,$(option))))
 
 probes := $(shell sed -n 's/.*defined(PROBE_\([A-Z0-9_]*\)).*/\1/p' $(compat)/probes.c)

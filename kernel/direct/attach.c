@@ -45,17 +45,16 @@ static int show_region(struct file *file, struct softhca_lane *lane, struct soft
 	if (!region)
 		return err;
 
-	/* The trust is in the QP's creator, who may share the PD with others. */
-	if (region->kind == SOFTHCA_REGION_USER && region->length &&
-	    region->umem->owning_mm == qp->direct.mm &&
+	/* Only pinned pages. The trust is in the QP's creator, who may share the PD with others. */
+	if (region->backing.umem && region->backing.umem->owning_mm == qp->direct.mm &&
 	    (region->access & rights || attach->kind == SOFTHCA_WINDOW_LOCAL_KEY)) {
-		contents.pages = region->pages;
-		contents.page_count = ib_umem_num_pages(region->umem);
+		contents.pages = region->backing.pages;
+		contents.page_count = ib_umem_num_pages(region->backing.umem);
 		contents.writable = region->access & rights & ~IB_ACCESS_REMOTE_READ;
 
 		attach->iova = region->iova;
 		attach->length = region->length;
-		attach->offset = region->offset;
+		attach->offset = region->backing.offset;
 		attach->access = region->access & (rights | IB_ACCESS_RELAXED_ORDERING);
 		attach->attrs = region->attrs;
 		err = show(file, &contents, lane, &region->mappings, attach);

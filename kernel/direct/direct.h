@@ -51,6 +51,8 @@ static inline bool softhca_direct_take_claim(struct softhca_qp *qp, u32 *positio
 void softhca_direct_revoke_regions(struct list_head *regions);
 /* softhca_cq_swap_ring(), with no lane onto the CQ. */
 int softhca_direct_swap_cq_ring(struct softhca_cq *cq, struct softhca_ring **ring);
+/* softhca_srq_add_ring(), with no lane onto the SRQ. */
+void softhca_direct_add_srq_ring(struct softhca_srq *srq, struct softhca_ring *ring);
 /* Revoke every lane that would no longer be granted. */
 void softhca_direct_recheck(void);
 /* Add the lanes' traffic to the counters of their HCAs and ports. Waits for no revocation. */

@@ -293,6 +293,7 @@ static enum softhca_refusal join_locked(struct softhca_lane *lane, struct softhc
 		return SOFTHCA_REFUSAL_NO_PEER;
 
 	WRITE_ONCE(lane->cq, to->recv_cq);
+	WRITE_ONCE(lane->rq, to->rq);
 	/* [WALK]. Pairs with the fence before each walk. */
 	smp_mb();
 	refusal = softhca_check_pair(lane->from, to);
@@ -300,9 +301,10 @@ static enum softhca_refusal join_locked(struct softhca_lane *lane, struct softhc
 		return refusal;
 	/*
 	 * It may have a lane from a QP that had our address before, until the recheck
-	 * gets to that. The acquire pairs with the end of a resize: we see the new ring.
+	 * gets to that. Each acquire pairs with the end of a resize: we see the new ring.
 	 */
-	if (to->direct.in || atomic_read_acquire(&to->recv_cq->resizes))
+	if (to->direct.in || atomic_read_acquire(&to->recv_cq->resizes) ||
+	    atomic_read_acquire(&to->rq->resizes) || softhca_rq_has_older_receives(to->rq))
 		return SOFTHCA_REFUSAL_BUSY;
 
 	lane->to = to;
@@ -433,25 +435,39 @@ void softhca_direct_settle(struct softhca_qp *qp)
 	softhca_lane_unlock(lane);
 }
 
-int softhca_direct_swap_cq_ring(struct softhca_cq *cq, struct softhca_ring **ring)
+/* Revoke the lanes that reach @queue, and let none be granted until @resizes is lowered. */
+static void begin_resize(const void *queue, atomic_t *resizes)
 {
 	struct softhca_lane *lane;
 	unsigned long number;
-	int err;
 
 	/* A full fence, for [WALK]. */
-	atomic_inc_return(&cq->resizes);
+	atomic_inc_return(resizes);
 	for_each_lane(number, lane) {
-		if (READ_ONCE(lane->cq) != cq)
+		if (READ_ONCE(lane->cq) != queue && READ_ONCE(lane->rq) != queue)
 			continue;
 		mutex_lock(&lane->lock);
 		if (lane->live)
 			revoke(lane, SOFTHCA_REFUSAL_NOT_ASKED);
 		mutex_unlock(&lane->lock);
 	}
+}
+
+int softhca_direct_swap_cq_ring(struct softhca_cq *cq, struct softhca_ring **ring)
+{
+	int err;
+
+	begin_resize(cq, &cq->resizes);
 	err = softhca_cq_swap_ring(cq, ring);
 	atomic_dec_return_release(&cq->resizes);
 	return err;
+}
+
+void softhca_direct_add_srq_ring(struct softhca_srq *srq, struct softhca_ring *ring)
+{
+	begin_resize(&srq->rq, &srq->rq.resizes);
+	softhca_srq_add_ring(srq, ring);
+	atomic_dec_return_release(&srq->rq.resizes);
 }
 
 /* This waits for no revocation. A lane that is not live may be in the middle of its grant. */

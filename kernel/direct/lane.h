@@ -21,7 +21,7 @@ struct softhca_lane {
 
 	struct softhca_qp *from;
 	struct softhca_qp *to;
-	const struct softhca_cq *cq;	/* the peer's; only ever compared */
+	const void *cq, *rq;		/* the peer's; only ever compared */
 	struct softhca_scope *scopes[SOFTHCA_WINDOW_KINDS];
 	u32 number;			/* in the table of all lanes */
 	struct rcu_head rcu;

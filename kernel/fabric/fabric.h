@@ -7,7 +7,8 @@
 
 #define SOFTHCA_MAX_PORTS 128
 #define SOFTHCA_PKEY_TABLE_LEN 32
-#define SOFTHCA_GID_TABLE_LEN 1
+/* One block of GUIDInfo. All entries but the first are empty. */
+#define SOFTHCA_GID_TABLE_LEN 8
 /* A locally administered OUI, which no vendor can own. */
 #define SOFTHCA_VENDOR_ID 0x025348
 #define SOFTHCA_PART_ID 1
@@ -85,6 +86,9 @@ int softhca_port_gid(const struct softhca_port *port, u32 index,
 u16 softhca_port_pkey(const struct softhca_port *port, u32 index);
 /* The index of an entry that admits @pkey, or -ENOENT. */
 int softhca_port_find_pkey(const struct softhca_port *port, u16 pkey);
+
+/* The microseconds that the port's rules add to one page fault of a QP. */
+u32 softhca_port_paging_delay(const struct softhca_port *port, u32 qp_num);
 
 /* The same partition, of which at least one side is a full member. */
 static inline bool softhca_pkey_match(u16 a, u16 b)

@@ -13,6 +13,7 @@ enum header_bytes {
 	AETH_BYTES = 4,
 	ATOMIC_ACK_ETH_BYTES = 8,
 	ATOMIC_ETH_BYTES = 28,
+	FETH_BYTES = 4,
 	IMM_BYTES = 4,
 	RETH_BYTES = 16,
 	XRCETH_BYTES = 4,
@@ -144,7 +145,10 @@ static __always_inline u32 extended_header_bytes(const struct softhca_packet *pa
 	case SOFTHCA_PKT_WRITE:
 		return bytes + first * RETH_BYTES;
 	case SOFTHCA_PKT_READ:
+	case SOFTHCA_PKT_ATOMIC_WRITE:
 		return bytes + RETH_BYTES;
+	case SOFTHCA_PKT_FLUSH:
+		return bytes + FETH_BYTES + RETH_BYTES;
 	case SOFTHCA_PKT_CMP_SWAP:
 	case SOFTHCA_PKT_FETCH_ADD:
 		return bytes + ATOMIC_ETH_BYTES;

@@ -32,6 +32,8 @@ enum softhca_packet_op {
 	SOFTHCA_PKT_READ,
 	SOFTHCA_PKT_CMP_SWAP,
 	SOFTHCA_PKT_FETCH_ADD,
+	SOFTHCA_PKT_FLUSH,
+	SOFTHCA_PKT_ATOMIC_WRITE,
 	SOFTHCA_PKT_READ_RESPONSE,
 	SOFTHCA_PKT_ACK,
 	SOFTHCA_PKT_ATOMIC_ACK,
@@ -98,7 +100,7 @@ struct softhca_packet {
 		u32 src_qp;
 		u32 qkey;		/* DETH */
 		u32 srq_num;		/* XRCETH */
-		u32 imm;		/* ImmDt in network order, or the IETH */
+		u32 imm;		/* ImmDt in network order; the IETH; the FETH */
 		u32 vendor_err;		/* off the wire: why a NAK was sent */
 		u32 rkey;		/* RETH, AtomicETH */
 		u32 dma_length;		/* RETH */

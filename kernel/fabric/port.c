@@ -104,7 +104,7 @@ u32 softhca_port_mtu(const struct softhca_port *port)
 int softhca_port_gid(const struct softhca_port *port, u32 index,
 		     union ib_gid *gid)
 {
-	if (index >= SOFTHCA_GID_TABLE_LEN)
+	if (index)
 		return -EINVAL;
 
 	gid->global.subnet_prefix = READ_ONCE(port->gid_prefix);

@@ -9,6 +9,8 @@
 
 #define MAX_HOLD_US (60 * USEC_PER_SEC)
 #define DEFAULT_YIELD_US (10 * USEC_PER_MSEC)
+#define PACKET_FILTERS \
+	(BIT(SOFTHCA_RULE_DIRECTION) | BIT(SOFTHCA_RULE_OPCODE) | BIT(SOFTHCA_RULE_MAD_CLASS))
 
 static const char *const action_names[] = {
 	[SOFTHCA_DROP] = "drop",
@@ -16,6 +18,7 @@ static const char *const action_names[] = {
 	[SOFTHCA_DELAY] = "delay",
 	[SOFTHCA_REORDER] = "reorder",
 	[SOFTHCA_CORRUPT] = "corrupt",
+	[SOFTHCA_SLOW_PAGING] = "slow_paging",
 };
 
 static const char *const direction_names[] = { [SOFTHCA_TX] = "tx", [SOFTHCA_RX] = "rx" };
@@ -26,6 +29,8 @@ static const char *const opcode_names[] = {
 	[SOFTHCA_PKT_READ] = "read",
 	[SOFTHCA_PKT_CMP_SWAP] = "cmp_swap",
 	[SOFTHCA_PKT_FETCH_ADD] = "fetch_add",
+	[SOFTHCA_PKT_FLUSH] = "flush",
+	[SOFTHCA_PKT_ATOMIC_WRITE] = "atomic_write",
 	[SOFTHCA_PKT_READ_RESPONSE] = "read_response",
 	[SOFTHCA_PKT_ACK] = "ack",
 	[SOFTHCA_PKT_ATOMIC_ACK] = "atomic_ack",
@@ -103,9 +108,10 @@ int softhca_rule_parse(char *line, struct softhca_rule *rule)
 
 	if (action == SOFTHCA_REORDER)
 		set_default(rule, SOFTHCA_RULE_US, DEFAULT_YIELD_US);
-	else if (softhca_rule_has(rule, SOFTHCA_RULE_US) != (action == SOFTHCA_DELAY))
+	else if (softhca_rule_has(rule, SOFTHCA_RULE_US) !=
+		 (action == SOFTHCA_DELAY || action == SOFTHCA_SLOW_PAGING))
 		return -EINVAL;
-	return 0;
+	return action == SOFTHCA_SLOW_PAGING && rule->given & PACKET_FILTERS ? -EINVAL : 0;
 }
 
 int softhca_rule_emit(char *buf, int at, const struct softhca_rule *rule)

@@ -10,6 +10,7 @@
 #include "fabric/hold.h"
 #include "fabric/observe.h"
 #include "fabric/rules.h"
+#include "fabric/subnet.h"
 
 #define NO_CLASS U64_MAX
 
@@ -106,6 +107,7 @@ static void act(const struct softhca_rule *rule, u8 link, u32 noise, struct soft
 		fate->duplicate = true;
 		break;
 	case SOFTHCA_DELAY:
+	case SOFTHCA_SLOW_PAGING:
 		fate->delay_us += us;
 		fate->holder = link;
 		break;
@@ -143,6 +145,8 @@ static void judge_on(u8 link, struct softhca_packet *packet, u8 out, struct soft
 	for (i = 0; set && i < set->count; i++) {
 		struct softhca_rule *rule = &set->rules[i];
 
+		if (rule->action == SOFTHCA_SLOW_PAGING)
+			continue;
 		if (((link == packet->ingress && admits_end(rule, SOFTHCA_TX, packet->src_qp)) ||
 		     (link == out && admits_end(rule, SOFTHCA_RX, packet->dest_qp))) &&
 		    admits(rule, SOFTHCA_RULE_OPCODE, packet->op) &&
@@ -160,4 +164,24 @@ void softhca_rules_judge(struct softhca_packet *packet, u8 out, struct softhca_f
 	if (out != packet->ingress)
 		judge_on(out, packet, out, fate);
 	spin_unlock(&rules_lock);
+}
+
+u32 softhca_port_paging_delay(const struct softhca_port *port, u32 qp_num)
+{
+	struct softhca_fate fate = {};
+	u8 link = port->link->number;
+	struct softhca_rule *rule;
+	unsigned int i;
+
+	if (!READ_ONCE(sets[link]))
+		return 0;
+
+	spin_lock(&rules_lock);
+	for (i = 0; sets[link] && i < sets[link]->count; i++) {
+		rule = &sets[link]->rules[i];
+		if (rule->action == SOFTHCA_SLOW_PAGING && admits(rule, SOFTHCA_RULE_QP, qp_num))
+			match(rule, link, &fate);
+	}
+	spin_unlock(&rules_lock);
+	return fate.delay_us;
 }

@@ -15,6 +15,7 @@ enum softhca_action {
 	SOFTHCA_DELAY,
 	SOFTHCA_REORDER,
 	SOFTHCA_CORRUPT,
+	SOFTHCA_SLOW_PAGING,		/* it matches page faults, not packets */
 };
 
 enum softhca_direction {

@@ -104,6 +104,10 @@ static u8 opcode_of(const struct softhca_packet *packet)
 		return IB_OPCODE_COMPARE_SWAP;
 	case SOFTHCA_PKT_FETCH_ADD:
 		return IB_OPCODE_FETCH_ADD;
+	case SOFTHCA_PKT_FLUSH:
+		return IB_OPCODE_FLUSH;
+	case SOFTHCA_PKT_ATOMIC_WRITE:
+		return IB_OPCODE_ATOMIC_WRITE;
 	case SOFTHCA_PKT_READ_RESPONSE:
 		if (packet->flags & SOFTHCA_PKT_LAST)
 			return first ? IB_OPCODE_RDMA_READ_RESPONSE_ONLY :
@@ -159,6 +163,8 @@ static u8 *put_request_headers(u8 *at, const struct softhca_packet *packet)
 		at = put32(put64(at, packet->va), packet->rkey);
 		return put64(put64(at, packet->swap_add), packet->compare);
 	}
+	if (packet->op == SOFTHCA_PKT_FLUSH)
+		at = put32(at, packet->imm);
 	if (packet->op != SOFTHCA_PKT_SEND && packet->flags & SOFTHCA_PKT_FIRST)
 		at = put32(put32(put64(at, packet->va), packet->rkey), packet->dma_length);
 

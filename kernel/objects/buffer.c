@@ -3,6 +3,7 @@
 #include <softhca/tail.h>
 
 #include "objects/buffer.h"
+#include "objects/odp.h"
 
 /* A walk over part of a buffer, inside the gate of one region at a time. */
 struct cursor {
@@ -54,17 +55,69 @@ int softhca_buffer_check(const struct softhca_buffer *buffer, struct softhca_why
 	return 0;
 }
 
-/* The kernel address of @addr. Cuts @length to what is contiguous from there. */
-static __always_inline void *translate(const struct softhca_region *region, u64 addr, u32 *length)
+bool softhca_buffer_is_on_demand(const struct softhca_buffer *buffer)
 {
-	u64 offset = addr - region->iova + region->offset;
+	const struct softhca_sge *sge;
+	struct softhca_region *region;
+	struct softhca_why why;
+	bool found = false;
+
+	if (!buffer->count || likely(!atomic_read(&buffer->use.hca->on_demand_regions)))
+		return false;
+	for (sge = buffer->sges; sge < buffer->sges + buffer->count && !found; sge++) {
+		region = softhca_key_enter(&buffer->use, sge->lkey, &why);
+		if (!region)
+			continue;
+		found = region->backing.odp;
+		softhca_gate_leave(&region->gate);
+	}
+	return found;
+}
+
+/* As enter_range(), for an access to the memory. */
+static __always_inline struct softhca_region *
+enter_memory(const struct softhca_key_use *use, u32 key, u64 addr, u32 length,
+	     struct softhca_why *why)
+{
+	struct softhca_region *region = enter_range(use, key, addr, length, why);
+
+	/* During an invalidation, every page of the region counts as absent. */
+	if (region && unlikely(region->backing.odp) &&
+	    !softhca_gate_enter(&region->backing.odp->gate)) {
+		softhca_gate_leave(&region->gate);
+		softhca_because(why, SOFTHCA_CAUSE_NOT_MAPPED, key, addr);
+		return NULL;
+	}
+	return region;
+}
+
+static __always_inline void leave_memory(struct softhca_region *region)
+{
+	if (unlikely(region->backing.odp))
+		softhca_gate_leave(&region->backing.odp->gate);
+	softhca_gate_leave(&region->gate);
+}
+
+/*
+ * The kernel address of @addr, or NULL if its page is absent. Cuts @length to what is
+ * contiguous from there.
+ */
+static __always_inline void *translate(const struct softhca_region *region,
+				       const struct softhca_key_use *use, u64 addr, u32 *length)
+{
+	const struct softhca_backing *backing = &region->backing;
+	u64 offset = softhca_region_offset(region, addr);
 	unsigned long page_size = BIT(region->page_shift);
 	unsigned long *page, start, run;
 
-	if (!region->pages)
-		return (void *)(uintptr_t)addr;
+	if (!backing->pages) {
+		if (backing->odp)
+			return softhca_odp_find(backing->odp, offset, length,
+						softhca_use_writes(use));
+		return (void *)(uintptr_t)offset;
+	}
 
-	page = &region->pages[offset >> region->page_shift];
+	page = &backing->pages[offset >> region->page_shift];
 	offset &= page_size - 1;
 	start = *page + offset;
 	for (run = page_size - offset; run < *length; run += page_size) {
@@ -89,7 +142,7 @@ static void cursor_start(struct cursor *cursor, const struct softhca_buffer *buf
 static void cursor_end(struct cursor *cursor)
 {
 	if (cursor->region)
-		softhca_gate_leave(&cursor->region->gate);
+		leave_memory(cursor->region);
 	cursor->region = NULL;
 }
 
@@ -113,8 +166,7 @@ static __always_inline int cursor_next_sge(struct cursor *cursor, u32 wanted,
 	cursor->addr = sge->addr + cursor->skip;
 	cursor->sge_left = min(sge->length - cursor->skip, wanted);
 	cursor->skip = 0;
-	cursor->region = enter_range(&buffer->use, sge->lkey, cursor->addr,
-				     cursor->sge_left, why);
+	cursor->region = enter_memory(&buffer->use, sge->lkey, cursor->addr, cursor->sge_left, why);
 	return cursor->region ? 0 : -EINVAL;
 }
 
@@ -127,7 +179,11 @@ static __always_inline int cursor_fill(struct cursor *cursor, u32 wanted, struct
 		return -EINVAL;
 
 	cursor->piece_left = cursor->sge_left;
-	cursor->piece = translate(cursor->region, cursor->addr, &cursor->piece_left);
+	cursor->piece = translate(cursor->region, &cursor->buffer->use, cursor->addr,
+				  &cursor->piece_left);
+	if (unlikely(!cursor->piece))
+		return softhca_because(why, SOFTHCA_CAUSE_NOT_MAPPED, cursor->region->key,
+				       cursor->addr);
 	cursor->addr += cursor->piece_left;
 	cursor->sge_left -= cursor->piece_left;
 	return 0;
@@ -137,6 +193,28 @@ static void cursor_advance(struct cursor *cursor, u32 length)
 {
 	cursor->piece += length;
 	cursor->piece_left -= length;
+}
+
+int __softhca_buffer_check_pages(const struct softhca_buffer *buffer, u32 offset, u32 length,
+				 struct softhca_why *why)
+{
+	struct cursor cursor;
+	int err = 0;
+
+	cursor_start(&cursor, buffer, offset);
+	while (length) {
+		err = cursor_fill(&cursor, length, why);
+		if (err)
+			break;
+		if (!cursor.region->backing.odp) {
+			length -= cursor.sge_left;
+			cursor.sge_left = 0;
+		}
+		length -= cursor.piece_left;
+		cursor.piece_left = 0;
+	}
+	cursor_end(&cursor);
+	return err;
 }
 
 static void copy_ending(void *to, const void *from, u32 length)
@@ -224,18 +302,22 @@ int softhca_key_atomic(const struct softhca_key_use *use, u32 key, u64 addr,
 
 	if (!IS_ALIGNED(addr, length))
 		return softhca_because(why, SOFTHCA_CAUSE_MISALIGNED, key, addr);
-	region = enter_range(use, key, addr, length, why);
+	region = enter_memory(use, key, addr, length, why);
 	if (!region)
 		return -EINVAL;
 
 	/* A zero-based window can shift an aligned address off its word. */
-	word = translate(region, addr, &length);
-	if (!IS_ALIGNED((unsigned long)word, sizeof(u64)))
+	word = translate(region, use, addr, &length);
+	if (!word)
+		err = softhca_because(why, SOFTHCA_CAUSE_NOT_MAPPED, key, addr);
+	else if (!IS_ALIGNED((unsigned long)word, sizeof(u64)))
 		err = softhca_because(why, SOFTHCA_CAUSE_MISALIGNED, key, addr);
+	else if (!original)
+		atomic64_set_release(word, swap_add);
 	else if (compare)
 		*original = atomic64_cmpxchg(word, *compare, swap_add);
 	else
 		*original = atomic64_fetch_add(swap_add, word);
-	softhca_gate_leave(&region->gate);
+	leave_memory(region);
 	return err;
 }

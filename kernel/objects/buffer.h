@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Copying to and from memory that keys describe. Nothing here sleeps. */
+/*
+ * Copying to and from memory that keys describe. Nothing here sleeps, so a page that is
+ * absent fails a copy as a bad key does, with the cause NOT_MAPPED.
+ */
 #ifndef SOFTHCA_OBJECTS_BUFFER_H
 #define SOFTHCA_OBJECTS_BUFFER_H
 
@@ -45,12 +48,25 @@ static inline void softhca_sges_copy(struct softhca_sge_list *list,
 u64 softhca_sges_length(const struct softhca_sge *sges, u32 count);
 /* Check every key and range of @buffer, as they are now. */
 int softhca_buffer_check(const struct softhca_buffer *buffer, struct softhca_why *why);
+int __softhca_buffer_check_pages(const struct softhca_buffer *buffer, u32 offset, u32 length,
+				 struct softhca_why *why);
+
+/* Check that part of an SGE list, whose keys are good, has its pages now. */
+static inline int softhca_buffer_check_pages(const struct softhca_buffer *buffer, u32 offset,
+					     u32 length, struct softhca_why *why)
+{
+	if (likely(!atomic_read(&buffer->use.hca->on_demand_regions)))
+		return 0;
+	return __softhca_buffer_check_pages(buffer, offset, length, why);
+}
+
+bool softhca_buffer_is_on_demand(const struct softhca_buffer *buffer);
 /* Keys are checked for the bytes copied only. The last byte lands last. */
 enum softhca_copy_result
 softhca_buffer_copy(const struct softhca_buffer *to, u32 to_offset,
 		    const struct softhca_buffer *from, u32 from_offset,
 		    u32 length, struct softhca_why *why);
-/* A CPU atomic on the aligned word at @addr: an add, if @compare is NULL. */
+/* A CPU atomic on the aligned word at @addr: with no @original a store, with no @compare an add. */
 int softhca_key_atomic(const struct softhca_key_use *use, u32 key, u64 addr,
 		       const u64 *compare, u64 swap_add, u64 *original,
 		       struct softhca_why *why);

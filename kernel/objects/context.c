@@ -16,7 +16,15 @@ u64 softhca_features_of_minor(u16 minor)
 		if (first_minors[bit] <= minor)
 			features |= BIT_ULL(bit);
 	}
+	if (!__is_defined(SOFTHCA_HAVE_FLUSH))
+		features &= ~SOFTHCA_FEATURE_FLUSH;
 	return features;
+}
+
+u64 softhca_default_features(void)
+{
+	/* NCCL takes dma-buf regions for a sign that a GPU's memory can be registered. */
+	return softhca_features_of_minor(SOFTHCA_ABI_MINOR) & ~SOFTHCA_FEATURE_DMABUF;
 }
 
 struct softhca_owner *softhca_owner_create(struct softhca_hca *hca, u64 features, u16 abi_minor)

@@ -62,8 +62,10 @@ static inline u64 softhca_features(struct softhca_hca *hca,
 	return owner ? owner->features : READ_ONCE(hca->features);
 }
 
-/* The features that exist in a minor version of the ABI. */
+/* The features that exist in a minor version of the ABI, on this kernel. */
 u64 softhca_features_of_minor(u16 minor);
+/* What a new HCA allows. */
+u64 softhca_default_features(void);
 struct softhca_owner *softhca_owner_create(struct softhca_hca *hca, u64 features, u16 abi_minor);
 void softhca_owner_put(struct softhca_owner *owner);
 

@@ -40,6 +40,7 @@ struct softhca_port;
 	X(DROP_NO_MEMORY,	"dropped_no_memory")	\
 	X(QP_ERRORS,		"qp_errors")		\
 	X(CQ_OVERRUNS,		"cq_overruns")		\
+	X(PAGE_FAULTS,		"page_faults")		\
 	X(CHECK_FINDINGS,	"check_findings")
 
 #define SOFTHCA_COUNTER_CONSTANT(id, name) SOFTHCA_COUNT_##id,
@@ -88,6 +89,9 @@ struct softhca_hca {
 	struct softhca_table keys;
 	struct mutex key_lock;		/* guards changes to regions */
 	atomic_t used[SOFTHCA_QUOTAS];
+	atomic_t dm_used;		/* bytes of device memory */
+	atomic_t on_demand_regions;	/* while there is none, no page is absent */
+	atomic_t waiting_packets;	/* unreliable ones, behind page faults */
 
 	struct mutex mcast_lock;	/* guards changes to mcast_groups */
 	struct list_head mcast_groups;	/* read under RCU */

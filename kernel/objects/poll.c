@@ -18,6 +18,8 @@ static const enum ib_wc_opcode send_opcodes[SOFTHCA_OP_COUNT] = {
 	[SOFTHCA_OP_LOCAL_INV] = IB_WC_LOCAL_INV,
 	[SOFTHCA_OP_BIND_MW] = IB_WC_BIND_MW,
 	[SOFTHCA_OP_FAST_REG] = IB_WC_REG_MR,
+	[SOFTHCA_OP_FLUSH] = IB_WC_FLUSH,
+	[SOFTHCA_OP_ATOMIC_WRITE] = IB_WC_ATOMIC_WRITE,
 };
 
 static struct softhca_hca *hca_of(struct softhca_cq *cq)

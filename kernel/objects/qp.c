@@ -74,6 +74,14 @@ int softhca_qp_check_opcode(const struct softhca_qp *qp, u32 opcode)
 		if (!reliable)
 			return -EINVAL;
 		return qp->features & SOFTHCA_FEATURE_ATOMICS ? 0 : -EOPNOTSUPP;
+	case SOFTHCA_OP_FLUSH:
+		if (!reliable)
+			return -EINVAL;
+		return qp->features & SOFTHCA_FEATURE_FLUSH ? 0 : -EOPNOTSUPP;
+	case SOFTHCA_OP_ATOMIC_WRITE:
+		if (!reliable)
+			return -EINVAL;
+		return qp->features & SOFTHCA_FEATURE_ATOMIC_WRITE ? 0 : -EOPNOTSUPP;
 	case SOFTHCA_OP_BIND_MW:
 		if (!connected)
 			return -EINVAL;

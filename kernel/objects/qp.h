@@ -14,6 +14,7 @@
 #include "objects/rq.h"
 
 struct softhca_lane;
+struct softhca_page_fault;
 
 /* What the engine keeps of a request, out of user space's reach. */
 struct softhca_track {
@@ -57,9 +58,11 @@ struct softhca_requester {
 		u64 unused;			/* for the next request started */
 
 		u32 held;			/* requests from started on, with a track */
-		u8 fetches;			/* READs and atomics sent, not answered */
+		u8 fetches;			/* requests sent whose response is due */
 		u8 retries;			/* made since the last progress */
 		u32 rnr_retries;		/* likewise */
+		u8 paging_retries;		/* likewise, for the responder's page faults */
+		bool alone;			/* no READ may join the outstanding one */
 		bool retrying;			/* a gap is already being made good */
 		bool withdrawn;			/* the gap is a response that could not be read */
 		bool paused;			/* until pause_timer fires */
@@ -70,6 +73,7 @@ struct softhca_requester {
 		enum ib_wc_status status;	/* for the request at done; 0: a flush */
 	);
 
+	struct softhca_page_fault *fault;	/* the latest */
 	unsigned long deadline;		/* for an acknowledgment, in jiffies */
 	struct timer_list ack_timer;
 	struct hrtimer pause_timer;
@@ -80,6 +84,8 @@ struct softhca_responder {
 	u32 psn;			/* expected next */
 	u32 msn;
 	bool nak_sent;			/* for that PSN */
+	bool read_interrupted;		/* by an absent page, at the earlier PSN below */
+	u32 interrupted_psn;
 	bool established;		/* a packet has arrived */
 	struct softhca_packet *unacked;	/* kept until its ACK is sent */
 
@@ -103,6 +109,9 @@ struct softhca_responder {
 	/* The NAK of a request, which waits for earlier responses to arrive; or 0. */
 	u8 refusal;
 	u32 refusal_vendor_err;
+
+	struct softhca_page_fault *fault;	/* the latest */
+	u32 waiting;			/* unreliable packets that are kept behind it */
 
 	/* The last atomic. Our requester has only one outstanding. */
 	bool atomic_valid;
@@ -271,6 +280,23 @@ static inline bool softhca_op_changes_key(u32 opcode)
 {
 	return opcode == SOFTHCA_OP_LOCAL_INV || opcode == SOFTHCA_OP_BIND_MW ||
 	       opcode == SOFTHCA_OP_FAST_REG;
+}
+
+/* A FLUSH and an ATOMIC WRITE are answered as a READ of no bytes is. */
+static inline bool softhca_op_has_empty_response(u32 opcode)
+{
+	return opcode == SOFTHCA_OP_FLUSH || opcode == SOFTHCA_OP_ATOMIC_WRITE;
+}
+
+/* Whether only a response of its own completes it, and no ACK. */
+static inline bool softhca_op_has_response(u32 opcode)
+{
+	return softhca_op_fetches(opcode) || softhca_op_has_empty_response(opcode);
+}
+
+static inline bool softhca_op_has_buffer(u32 opcode)
+{
+	return !softhca_op_changes_key(opcode) && !softhca_op_has_empty_response(opcode);
 }
 
 /* Where the SGEs or the inline bytes of an entry are. */

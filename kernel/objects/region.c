@@ -97,7 +97,7 @@ static int check_use(const struct softhca_region *region,
 	if (unlikely(region->pd != use->pd))
 		return softhca_because(why, SOFTHCA_CAUSE_KEY_PD, key, 0);
 	if (unlikely(is_window(region))) {
-		if (!(use->access & SOFTHCA_REMOTE_ACCESS))
+		if (!(use->access & ~(IB_ACCESS_LOCAL_WRITE | IB_ACCESS_MW_BIND)))
 			return softhca_because(why, SOFTHCA_CAUSE_KEY_NOT_LOCAL, key, 0);
 		if (region->kind == SOFTHCA_REGION_WINDOW_2 && region->qp_num != use->qp_num)
 			return softhca_because(why, SOFTHCA_CAUSE_KEY_QP, key, 0);
@@ -212,8 +212,11 @@ static int bind_locked(const struct softhca_key_use *use,
 
 	parent->bound++;
 	window->parent = parent;
-	window->pages = parent->pages;
-	window->offset = parent->offset + (bind->addr - parent->iova);
+	window->backing = (struct softhca_backing){
+		.pages = parent->backing.pages,
+		.odp = parent->backing.odp,
+		.offset = parent->backing.offset + (bind->addr - parent->iova),
+	};
 	window->iova = bind->access & IB_ZERO_BASED ? 0 : bind->addr;
 	window->length = bind->length;
 	window->access = (bind->access & SOFTHCA_REMOTE_ACCESS) |
@@ -253,7 +256,7 @@ static int register_locked(const struct softhca_key_use *use,
 	region->iova = reg->addr;
 	region->length = reg->length;
 	region->page_shift = ilog2(reg->page_size);
-	region->offset = reg->addr & (reg->page_size - 1);
+	region->backing.offset = reg->addr & (reg->page_size - 1);
 	softhca_gate_open(&region->gate);
 	return 0;
 }

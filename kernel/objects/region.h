@@ -5,6 +5,7 @@
 
 #include <softhca/rings.h>
 
+#include "objects/backing.h"
 #include "objects/cause.h"
 #include "objects/context.h"
 #include "objects/gate.h"
@@ -38,7 +39,7 @@ static inline void softhca_mappings_init(struct softhca_mappings *list)
 }
 
 enum softhca_region_kind {
-	SOFTHCA_REGION_USER,		/* pinned user pages */
+	SOFTHCA_REGION_USER,		/* see struct softhca_backing */
 	SOFTHCA_REGION_DMA,		/* all of kernel memory, by address */
 	SOFTHCA_REGION_FAST,		/* kernel pages, registered by a request */
 	SOFTHCA_REGION_WINDOW_1,	/* part of a user region, once bound */
@@ -59,13 +60,11 @@ struct softhca_region {
 	u64 length;
 	u32 access;
 	u32 qp_num;			/* of a type 2 window */
-	unsigned long *pages;		/* kernel addresses; NULL for DMA */
-	u64 offset;			/* of iova from pages[0] */
+	struct softhca_backing backing;
 	u8 page_shift;
 	u8 kind;
 	u8 attrs;			/* enum softhca_mr_attrs */
 
-	struct ib_umem *umem;
 	struct softhca_region *parent;	/* of a bound window; key_lock */
 	unsigned int bound;		/* windows bound to it; key_lock */
 	bool retiring;			/* takes no more windows; key_lock */
@@ -89,7 +88,7 @@ struct softhca_region *softhca_region_create(struct softhca_hca *hca, u64 pd,
 int softhca_region_retire(struct softhca_hca *hca, struct softhca_region *region, bool force);
 /* Make the key invalid and wait for the engine's copies. Lanes are not ours. */
 void softhca_region_close(struct softhca_hca *hca, struct softhca_region *region);
-/* Close it, give up its key and free it. The pages are the caller's. */
+/* Close it, give up its key and free it. The backing is the caller's. */
 void softhca_region_destroy(struct softhca_hca *hca, struct softhca_region *region);
 
 /* Enter the gate of @key's region, if @use may use it. */
@@ -107,6 +106,18 @@ static inline int softhca_region_check_range(const struct softhca_region *region
 		return softhca_because(why, SOFTHCA_CAUSE_KEY_BEYOND, region->key,
 				       offset + length - region->length);
 	return 0;
+}
+
+/* The place of @addr in the region's backing. */
+static inline u64 softhca_region_offset(const struct softhca_region *region, u64 addr)
+{
+	return addr - region->iova + region->backing.offset;
+}
+
+static inline bool softhca_use_writes(const struct softhca_key_use *use)
+{
+	return use->access & (IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_WRITE |
+			      IB_ACCESS_REMOTE_ATOMIC);
 }
 
 /* The work requests that change keys. */

@@ -20,6 +20,7 @@ struct softhca_ring {
 	u32 stride;
 	u32 size;			/* in bytes: whole pages */
 	bool read_only;			/* to user space */
+	struct softhca_ring *older;	/* of an SRQ that has grown */
 
 	struct kref kref;		/* its object's, and one per mapping */
 	struct mm_struct *charged;

@@ -5,21 +5,37 @@
 /* Steps allowed for races with lanes, beyond those for one lap. */
 #define SPARE_CLAIM_STEPS 256
 
+struct softhca_ring *softhca_rq_ring_create(const struct softhca_rq *rq,
+					    struct softhca_owner *owner, u32 max_wr)
+{
+	u32 stride = sizeof(struct softhca_recv_entry) + rq->max_sge * sizeof(struct softhca_sge);
+
+	return softhca_ring_create(owner, sizeof(struct softhca_rq_header),
+				   roundup_pow_of_two(max_wr) * (rq->shared ? 2 : 1),
+				   ALIGN(stride, SOFTHCA_LINE));
+}
+
 int softhca_rq_init(struct softhca_rq *rq, struct softhca_owner *owner,
 		    u32 max_wr, u32 max_sge)
 {
-	u32 stride = sizeof(struct softhca_recv_entry) + max_sge * sizeof(struct softhca_sge);
-
 	spin_lock_init(&rq->post_lock);
 	rq->max_wr = roundup_pow_of_two(max(max_wr, 1U));
 	rq->max_sge = max_sge;
-	rq->ring = softhca_ring_create(owner, sizeof(struct softhca_rq_header),
-				       rq->shared ? 2 * rq->max_wr : rq->max_wr,
-				       ALIGN(stride, SOFTHCA_LINE));
+	rq->ring = softhca_rq_ring_create(rq, owner, rq->max_wr);
 	if (!rq->ring)
 		return -ENOMEM;
 	softhca_rq_reset(rq);
 	return 0;
+}
+
+void softhca_rq_cleanup(struct softhca_rq *rq)
+{
+	struct softhca_ring *ring, *older;
+
+	for (ring = rq->ring; ring; ring = older) {
+		older = ring->older;
+		softhca_ring_destroy(ring);
+	}
 }
 
 void softhca_rq_reset(struct softhca_rq *rq)
@@ -29,6 +45,15 @@ void softhca_rq_reset(struct softhca_rq *rq)
 	spin_lock_irqsave(&rq->post_lock, flags);
 	softhca_rq_ring_start(softhca_ring_view(rq->ring));
 	spin_unlock_irqrestore(&rq->post_lock, flags);
+}
+
+static u32 in_use(const struct softhca_ring *ring)
+{
+	u32 count = 0;
+
+	for (; ring; ring = ring->older)
+		count += softhca_rq_ring_in_use(softhca_ring_view(ring));
+	return count;
 }
 
 /* Only for rings that nobody maps, so their headers can be trusted. */
@@ -43,7 +68,8 @@ static int post_one(struct softhca_rq *rq, const struct ib_recv_wr *wr)
 
 	if ((u32)wr->num_sge > rq->max_sge)
 		return -EINVAL;
-	if (!softhca_rq_ring_reserve(ring, rq->shared, posted, &position))
+	if ((unlikely(rq->ring->older) && in_use(rq->ring) >= rq->max_wr) ||
+	    !softhca_rq_ring_reserve(ring, rq->shared, posted, &position))
 		return -ENOMEM;
 
 	entry = softhca_rq_ring_entry(ring, position);
@@ -97,7 +123,8 @@ static bool too_short(const struct softhca_rq *rq, u32 position, u32 min_length)
 
 static void check_limit(struct softhca_srq *srq, u32 position)
 {
-	struct softhca_rq_header *header = srq->rq.ring->header;
+	struct softhca_rq_header *header = softhca_rq_newest(&srq->rq)->header;
+	u16 ordinal = READ_ONCE(softhca_rq_entry(&srq->rq, position)->ordinal);
 	u32 limit = READ_ONCE(srq->limit);
 	struct ib_event event = {
 		.device = srq->ibsrq.device,
@@ -105,8 +132,7 @@ static void check_limit(struct softhca_srq *srq, u32 position)
 		.event = IB_EVENT_SRQ_LIMIT_REACHED,
 	};
 
-	if (!softhca_rq_ring_is_low(softhca_ring_view(srq->rq.ring), position, limit) ||
-	    cmpxchg(&srq->limit, limit, 0) != limit)
+	if (!softhca_rq_is_low(header, ordinal, limit) || cmpxchg(&srq->limit, limit, 0) != limit)
 		return;
 	/* Not a plain store, which could undo a new arming. */
 	cmpxchg(&header->limit, limit, READ_ONCE(srq->limit));
@@ -114,10 +140,31 @@ static void check_limit(struct softhca_srq *srq, u32 position)
 		srq->ibsrq.event_handler(&event, srq->ibsrq.srq_context);
 }
 
-int softhca_rq_claim(struct softhca_rq *rq, u32 qp_num, u32 min_length, u32 *position)
+static bool has_receive(const struct softhca_ring *memory)
 {
-	struct softhca_ring_view ring = softhca_ring_view(rq->ring);
-	u32 steps = softhca_ring_entries(rq->ring) + SPARE_CLAIM_STEPS;
+	struct softhca_ring_view ring = softhca_ring_view(memory);
+	u32 steps = softhca_ring_entries(memory) + SPARE_CLAIM_STEPS;
+	u32 at = READ_ONCE(softhca_rq_ring_header(ring)->head);
+
+	return softhca_rq_ring_find(ring, &at, &steps);
+}
+
+bool softhca_rq_has_older_receives(const struct softhca_rq *rq)
+{
+	const struct softhca_ring *ring;
+
+	for (ring = softhca_rq_newest(rq)->older; ring; ring = ring->older) {
+		if (has_receive(ring))
+			return true;
+	}
+	return false;
+}
+
+static int claim_in(struct softhca_rq *rq, const struct softhca_ring *memory, u32 qp_num,
+		    u32 min_length, u32 *position)
+{
+	struct softhca_ring_view ring = softhca_ring_view(memory);
+	u32 steps = softhca_ring_entries(memory) + SPARE_CLAIM_STEPS;
 	u32 at = READ_ONCE(softhca_rq_ring_header(ring)->head);
 
 	for (; softhca_rq_ring_find(ring, &at, &steps); steps--) {
@@ -135,9 +182,42 @@ int softhca_rq_claim(struct softhca_rq *rq, u32 qp_num, u32 min_length, u32 *pos
 	return -EAGAIN;
 }
 
+static int claim_oldest(struct softhca_rq *rq, const struct softhca_ring *ring,
+			u32 qp_num, u32 min_length, u32 *position)
+{
+	/* Each ring is at least twice the one before, so this recurses 15 times at most. */
+	int err = ring->older ? claim_oldest(rq, ring->older, qp_num, min_length, position) : -EAGAIN;
+
+	return err == -EAGAIN ? claim_in(rq, ring, qp_num, min_length, position) : err;
+}
+
+int softhca_rq_claim(struct softhca_rq *rq, u32 qp_num, u32 min_length, u32 *position)
+{
+	return claim_oldest(rq, softhca_rq_newest(rq), qp_num, min_length, position);
+}
+
 void softhca_rq_free(struct softhca_rq *rq, u32 position)
 {
-	softhca_rq_ring_free(softhca_ring_view(rq->ring), rq->shared, position);
+	softhca_rq_ring_free(softhca_rq_view(rq, position), rq->shared, position);
+}
+
+void softhca_srq_add_ring(struct softhca_srq *srq, struct softhca_ring *ring)
+{
+	struct softhca_rq *rq = &srq->rq;
+	struct softhca_rq_header *before = rq->ring->header, *header = ring->header;
+	unsigned long flags;
+
+	lockdep_assert_held(&srq->modify_lock);
+
+	spin_lock_irqsave(&rq->post_lock, flags);
+	softhca_rq_ring_go_on(softhca_ring_view(ring), READ_ONCE(before->tail),
+			      READ_ONCE(before->posted));
+	WRITE_ONCE(header->limit, READ_ONCE(srq->limit));
+	ring->older = rq->ring;
+	WRITE_ONCE(rq->max_wr, softhca_ring_entries(ring) / 2);
+	/* Pairs with softhca_rq_newest(). */
+	smp_store_release(&rq->ring, ring);
+	spin_unlock_irqrestore(&rq->post_lock, flags);
 }
 
 void softhca_srq_set_limit(struct softhca_srq *srq, u32 limit)

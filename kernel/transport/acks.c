@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* What a reliable requester does with responses, and when none come. */
 
+#include "transport/paging.h"
 #include "transport/transport.h"
 
 #define RNR_RETRY_FOR_EVER 7
@@ -8,6 +9,9 @@
 /* A requester that waits for ever comes to retry no more often than this. */
 #define RNR_BACKOFF_MIN_US 10U
 #define RNR_BACKOFF_STEPS 7U
+/* Likewise for one that waits for a page fault at its responder. */
+#define PAGING_MIN_US 40U
+#define PAGING_STEPS 7
 
 /* The RNR timer's codes: 1 and 2 are 10 and 20 us, and each second one doubles. */
 static u32 rnr_microseconds(u32 code)
@@ -95,6 +99,7 @@ static void make_progress(struct softhca_qp *qp, const struct softhca_track *tra
 	req->psn = max(req->psn, psn);
 	req->retries = 0;
 	req->rnr_retries = 0;
+	req->paging_retries = 0;
 	req->retrying = false;
 	req->withdrawn = false;
 	req->stray = false;
@@ -106,18 +111,18 @@ static void make_progress(struct softhca_qp *qp, const struct softhca_track *tra
 	if (req->next == req->done)
 		req->next++;
 	else
-		req->fetches -= softhca_op_fetches(track->opcode);
+		req->fetches -= softhca_op_has_response(track->opcode);
 	softhca_request_complete(qp);
 }
 
-/* False if a READ or an atomic below @psn is still without its response. */
+/* False if a request below @psn is still without its response. */
 static bool acknowledge_below(struct softhca_qp *qp, u64 psn)
 {
 	const struct softhca_track *track;
 
 	while (qp->req.acked < psn) {
 		track = softhca_sq_track(qp, qp->req.done);
-		if (softhca_op_fetches(track->opcode))
+		if (softhca_op_has_response(track->opcode))
 			return false;
 		make_progress(qp, track,
 			      min(psn, track->psn + softhca_packets_in(track->length, qp->mtu)));
@@ -150,12 +155,32 @@ static void wait_for_receive(struct softhca_qp *qp, u8 code)
 	softhca_requester_pause(qp, delay);
 }
 
+/* As with a responder that has not had the CPU yet, this wait uses up no retry. */
+static void wait_for_page(struct softhca_qp *qp)
+{
+	struct softhca_requester *req = &qp->req;
+
+	if (req->paused)
+		return;
+	softhca_count(qp->hca, SOFTHCA_COUNT_RNR_NAKS_RECEIVED);
+
+	req->retries = 0;
+	/* The responses to later READs may still come. */
+	req->retrying = true;
+	softhca_rewind(qp);
+	softhca_requester_pause(qp, PAGING_MIN_US << req->paging_retries);
+	req->paging_retries = min(req->paging_retries + 1, PAGING_STEPS);
+}
+
 static void take_nak(struct softhca_qp *qp, const struct softhca_packet *packet)
 {
 	enum ib_wc_status status = IB_WC_REM_OP_ERR;
 
 	if ((packet->syndrome & SOFTHCA_AETH_KIND) == SOFTHCA_AETH_RNR) {
-		wait_for_receive(qp, packet->syndrome & SOFTHCA_AETH_VALUE);
+		if (packet->vendor_err == SOFTHCA_CAUSE_NOT_MAPPED)
+			wait_for_page(qp);
+		else
+			wait_for_receive(qp, packet->syndrome & SOFTHCA_AETH_VALUE);
 		return;
 	}
 	if (packet->syndrome == SOFTHCA_NAK_SEQUENCE) {
@@ -175,6 +200,8 @@ static bool answers(struct softhca_qp *qp, const struct softhca_packet *packet,
 {
 	if (packet->op == SOFTHCA_PKT_ATOMIC_ACK)
 		return softhca_op_is_atomic(track->opcode);
+	if (unlikely(softhca_op_has_empty_response(track->opcode)))
+		return !packet->length;
 	return track->opcode == SOFTHCA_OP_READ &&
 	       (packet->length == left ||
 		(packet->length && packet->length < left && IS_ALIGNED(packet->length, qp->mtu)));
@@ -186,6 +213,7 @@ static void take_data(struct softhca_qp *qp, struct softhca_packet *packet)
 	const struct softhca_track *track = softhca_sq_track(qp, req->done);
 	struct softhca_buffer original = { .data = &packet->swap_add }, buffer;
 	u32 offset = (req->acked - track->psn) * qp->mtu;
+	struct softhca_attempt attempt = { &buffer, track->length, req->done };
 	enum softhca_copy_result result;
 	struct softhca_why why;
 
@@ -203,12 +231,16 @@ static void take_data(struct softhca_qp *qp, struct softhca_packet *packet)
 
 	if (likely(result == SOFTHCA_COPIED)) {
 		make_progress(qp, track, req->acked + softhca_packets_in(packet->length, qp->mtu));
-	} else if (result == SOFTHCA_BAD_TARGET) {
+	} else if (result == SOFTHCA_BAD_TARGET &&
+		   !softhca_page_in(qp, &req->fault, &attempt, &why)) {
 		softhca_request_fail(qp, IB_WC_LOC_PROT_ERR, softhca_cause_record(qp->uid, &why));
 	} else {
-		/* The remote key is gone. Asked again, the responder will say so. */
+		/*
+		 * It is asked for again. The responder repeats an atomic's result, and says so
+		 * if a READ's key is gone.
+		 */
 		req->retrying = true;
-		req->withdrawn = true;
+		req->withdrawn = result == SOFTHCA_BAD_SOURCE;
 		softhca_rewind(qp);
 	}
 }

@@ -35,7 +35,8 @@ static void report(struct softhca_qp *qp, enum softhca_bug bug, u64 wr_id, u32 k
 static long count_mapped(struct mm_struct *mm, const struct softhca_region *region,
 			 unsigned long first, unsigned long count)
 {
-	unsigned long address = (region->umem->address & PAGE_MASK) + (first << PAGE_SHIFT);
+	const struct softhca_backing *backing = &region->backing;
+	unsigned long address = (backing->umem->address & PAGE_MASK) + (first << PAGE_SHIFT);
 	struct vm_area_struct *vma = vma_lookup(mm, address);
 	struct page *pages[PAGES_AT_ONCE];
 	long found, i, same = 0;
@@ -49,7 +50,7 @@ static long count_mapped(struct mm_struct *mm, const struct softhca_region *regi
 		return !vma_is_anonymous(vma);
 
 	for (i = 0; i < found; i++) {
-		if (same == i && (unsigned long)page_address(pages[i]) == region->pages[first + i])
+		if (same == i && (unsigned long)page_address(pages[i]) == backing->pages[first + i])
 			same++;
 		put_page(pages[i]);
 	}
@@ -59,9 +60,9 @@ static long count_mapped(struct mm_struct *mm, const struct softhca_region *regi
 /* The engine must not wait for a process, so a busy address space passes unseen. */
 static bool is_stale(const struct softhca_region *region, u64 addr, u32 length)
 {
-	u64 offset = addr - region->iova + region->offset;
+	u64 offset = softhca_region_offset(region, addr);
 	unsigned long page = offset >> PAGE_SHIFT, end = DIV_ROUND_UP(offset + length, PAGE_SIZE);
-	struct mm_struct *mm = region->umem->owning_mm;
+	struct mm_struct *mm = region->backing.umem->owning_mm;
 	long same = 1;
 
 	if (!mmget_not_zero(mm))
@@ -84,8 +85,7 @@ static bool key_is_stale(const struct softhca_key_use *use, u32 key, u64 addr, u
 	region = softhca_key_enter(use, key, &why);
 	if (!region)
 		return false;
-	stale = region->kind == SOFTHCA_REGION_USER &&
-		!softhca_region_check_range(region, addr, length, &why) &&
+	stale = region->backing.umem && !softhca_region_check_range(region, addr, length, &why) &&
 		is_stale(region, addr, length);
 	softhca_gate_leave(&region->gate);
 	return stale;
@@ -120,7 +120,7 @@ static bool buffer_at(struct softhca_qp *qp, u32 position, struct softhca_buffer
 	u32 count = READ_ONCE(entry->num_sge);
 
 	if (READ_ONCE(entry->flags) & SOFTHCA_SEND_INLINE || !count || count > qp->sq.max_sge ||
-	    softhca_op_changes_key(READ_ONCE(entry->opcode)))
+	    !softhca_op_has_buffer(READ_ONCE(entry->opcode)))
 		return false;
 
 	softhca_sges_copy(&qp->sges, softhca_send_payload(entry), count);

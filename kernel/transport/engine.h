@@ -25,6 +25,9 @@ void softhca_engine_abort(struct softhca_qp *qp, enum softhca_cause cause);
 /* Fail all of @hca's QPs, or those of user space only, before returning. */
 void softhca_engine_fail_all(struct softhca_hca *hca, bool kernel_too);
 
+/* Start the page faults that a rule has put off. */
+void softhca_engine_hasten_faults(struct softhca_hca *hca);
+
 /* Make a transition that has been checked, once qp->attr is up to date. */
 void softhca_engine_transit(struct softhca_qp *qp, enum ib_qp_state state);
 

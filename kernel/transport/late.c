@@ -94,7 +94,8 @@ static bool prepare(const struct softhca_key_use *use, const struct softhca_sge 
 	if (!region)
 		return false;
 	barrier = region->attrs & SOFTHCA_MR_ATTR_DMASYNC;
-	late = region->kind == SOFTHCA_REGION_USER && region->access & IB_ACCESS_RELAXED_ORDERING &&
+	/* A page on demand might be gone by then. */
+	late = region->backing.umem && region->access & IB_ACCESS_RELAXED_ORDERING &&
 	       !softhca_region_check_range(region, sge->addr, sge->length, &why);
 	softhca_gate_leave(&region->gate);
 

@@ -7,6 +7,7 @@
 #include <softhca/tail.h>
 
 #include "transport/check.h"
+#include "transport/paging.h"
 #include "transport/transport.h"
 
 /* PSNs sent and not acknowledged, beyond which no packet is begun. */
@@ -32,6 +33,8 @@ static const struct {
 	[SOFTHCA_OP_READ] = { SOFTHCA_PKT_READ },
 	[SOFTHCA_OP_CMP_SWAP] = { SOFTHCA_PKT_CMP_SWAP },
 	[SOFTHCA_OP_FETCH_ADD] = { SOFTHCA_PKT_FETCH_ADD },
+	[SOFTHCA_OP_FLUSH] = { SOFTHCA_PKT_FLUSH },
+	[SOFTHCA_OP_ATOMIC_WRITE] = { SOFTHCA_PKT_ATOMIC_WRITE },
 };
 
 static bool is_local(const struct softhca_track *track)
@@ -44,7 +47,7 @@ static int measure(struct softhca_qp *qp, struct softhca_send_entry *entry,
 {
 	u32 count;
 
-	if (softhca_op_changes_key(track->opcode)) {
+	if (!softhca_op_has_buffer(track->opcode)) {
 		*length = 0;
 	} else if (track->flags & SOFTHCA_SEND_INLINE) {
 		*length = READ_ONCE(entry->inline_length);
@@ -85,7 +88,7 @@ static int start(struct softhca_qp *qp, struct softhca_why *why)
 		return softhca_because(why, SOFTHCA_CAUSE_TOO_LONG, 0, length - limit);
 	if (softhca_op_is_atomic(track->opcode) && length != sizeof(u64))
 		return softhca_because(why, SOFTHCA_CAUSE_ATOMIC_LENGTH, 0, length);
-	if (softhca_op_fetches(track->opcode) && !qp->attr.max_rd_atomic)
+	if (softhca_op_has_response(track->opcode) && !qp->attr.max_rd_atomic)
 		return softhca_because(why, SOFTHCA_CAUSE_NO_RD_ATOMIC, 0, 0);
 
 	if (unlikely(req->held))
@@ -105,7 +108,7 @@ int softhca_request_buffer(struct softhca_qp *qp, u32 position,
 	struct softhca_track *track = softhca_sq_track(qp, position);
 	u32 count;
 
-	if (track->flags & SOFTHCA_SEND_INLINE) {
+	if (track->flags & SOFTHCA_SEND_INLINE || unlikely(!softhca_op_has_buffer(track->opcode))) {
 		*buffer = (struct softhca_buffer){ .data = softhca_send_payload(entry) };
 		return 0;
 	}
@@ -127,14 +130,25 @@ int softhca_request_buffer(struct softhca_qp *qp, u32 position,
 	return 0;
 }
 
+/* What the request at next makes of a buffer that failed it: -EAGAIN if it is to wait. */
+static noinline int buffer_error(struct softhca_qp *qp, const struct softhca_buffer *buffer,
+				 const struct softhca_why *why)
+{
+	u32 position = qp->req.next;
+	struct softhca_attempt attempt = { buffer, softhca_sq_track(qp, position)->length, position };
+
+	return softhca_page_in(qp, &qp->req.fault, &attempt, why) ? -EAGAIN : -EINVAL;
+}
+
 static int store_executed(struct softhca_qp *qp, struct softhca_why *why)
 {
 	u64 original = READ_ONCE(softhca_sq_entry(qp, qp->req.next)->rc.remote.swap);
 	struct softhca_buffer result = { .data = &original }, buffer;
 
-	if (softhca_request_buffer(qp, qp->req.next, &buffer, why) ||
-	    softhca_buffer_copy(&buffer, 0, &result, 0, sizeof(original), why) != SOFTHCA_COPIED)
+	if (softhca_request_buffer(qp, qp->req.next, &buffer, why))
 		return -EINVAL;
+	if (softhca_buffer_copy(&buffer, 0, &result, 0, sizeof(original), why))
+		return buffer_error(qp, &buffer, why);
 	return 0;
 }
 
@@ -174,12 +188,14 @@ static bool must_wait(struct softhca_qp *qp, const struct softhca_track *track)
 {
 	struct softhca_requester *req = &qp->req;
 
+	if (softhca_is_paging(req->fault))
+		return true;
 	if (unlikely(is_local(track)))
 		return req->done != req->next;
 	if (req->psn - req->acked >= WINDOW || !softhca_has_credit(qp, SOFTHCA_POOL_REQUESTS))
 		return true;
 	if (track->opcode == SOFTHCA_OP_READ && !(track->flags & SOFTHCA_SEND_FENCE))
-		return req->fetches && req->fetches >= qp->attr.max_rd_atomic;
+		return req->fetches && (req->alone || req->fetches >= qp->attr.max_rd_atomic);
 	return req->fetches;
 }
 
@@ -202,6 +218,10 @@ static struct softhca_packet *load(struct softhca_qp *qp, const struct softhca_t
 	if (!softhca_op_fetches(track->opcode) && (lend || length != track->length) &&
 	    softhca_buffer_check(&source, why))
 		return ERR_PTR(-EINVAL);
+	if (lend && softhca_buffer_check_pages(&source, offset, length, why))
+		return ERR_PTR(buffer_error(qp, &source, why));
+	/* After a page fault it is asked for again, so no later READ may fail the responder. */
+	qp->req.alone = softhca_op_fetches(track->opcode) && softhca_buffer_is_on_demand(&source);
 
 	packet = lend ? softhca_loan_borrowing(qp, SOFTHCA_POOL_REQUESTS, &source, offset, length) :
 			softhca_loan_owning(qp, SOFTHCA_POOL_REQUESTS, length);
@@ -211,8 +231,34 @@ static struct softhca_packet *load(struct softhca_qp *qp, const struct softhca_t
 	copy.data = packet->data;
 	if (!lend && softhca_buffer_copy(&copy, 0, &source, offset, length, why)) {
 		softhca_packet_free(packet);
-		return ERR_PTR(-EINVAL);
+		return ERR_PTR(buffer_error(qp, &source, why));
 	}
+	return packet;
+}
+
+/* The packet of a FLUSH or an ATOMIC WRITE, whose operands are in the entry. */
+static noinline struct softhca_packet *load_operands(struct softhca_qp *qp, u8 opcode,
+						     struct softhca_why *why)
+{
+	const struct softhca_send_entry *entry = softhca_sq_entry(qp, qp->req.next);
+	u64 value = READ_ONCE(entry->rc.remote.swap);
+	u64 length = READ_ONCE(entry->rc.remote.compare_add);
+	bool flush = opcode == SOFTHCA_OP_FLUSH;
+	u32 feth = READ_ONCE(entry->imm);
+	struct softhca_packet *packet;
+
+	if (flush && feth & SOFTHCA_FLUSH_WHOLE_REGION)
+		length = 0;
+	if (flush && length > SOFTHCA_MAX_MESSAGE)
+		return ERR_PTR(softhca_because(why, SOFTHCA_CAUSE_TOO_LONG, 0,
+					       length - SOFTHCA_MAX_MESSAGE));
+
+	packet = softhca_loan_owning(qp, SOFTHCA_POOL_REQUESTS, flush ? 0 : sizeof(value));
+	if (!packet)
+		return ERR_PTR(-ENOMEM);
+	memcpy(packet->data, &value, packet->length);
+	packet->dma_length = flush ? length : sizeof(value);
+	packet->imm = flush ? feth : 0;
 	return packet;
 }
 
@@ -223,7 +269,8 @@ static void fill_remote(struct softhca_packet *packet, const struct softhca_send
 
 	packet->va = READ_ONCE(remote->addr) + offset;
 	packet->rkey = READ_ONCE(remote->rkey);
-	packet->dma_length = track->length - offset;
+	if (likely(!softhca_op_has_empty_response(track->opcode)))
+		packet->dma_length = track->length - offset;
 	if (packet->op == SOFTHCA_PKT_CMP_SWAP) {
 		packet->compare = READ_ONCE(remote->compare_add);
 		packet->swap_add = READ_ONCE(remote->swap);
@@ -280,7 +327,7 @@ static int send_packet(struct softhca_qp *qp, const struct softhca_track *track,
 {
 	struct softhca_requester *req = &qp->req;
 	bool reliable = softhca_qp_is_reliable(qp);
-	bool fetch = softhca_op_fetches(track->opcode);
+	bool fetch = softhca_op_has_response(track->opcode);
 	u32 offset = (req->psn - track->psn) * qp->mtu;
 	u32 covered = track->length - offset;
 	struct softhca_packet *packet;
@@ -294,7 +341,10 @@ static int send_packet(struct softhca_qp *qp, const struct softhca_track *track,
 		covered -= qp->mtu;
 	last = offset + covered == track->length;
 
-	packet = load(qp, track, offset, fetch ? 0 : covered, why);
+	if (unlikely(softhca_op_has_empty_response(track->opcode)))
+		packet = load_operands(qp, track->opcode, why);
+	else
+		packet = load(qp, track, offset, fetch ? 0 : covered, why);
 	if (IS_ERR(packet))
 		return PTR_ERR(packet);
 	fill(qp, packet, track, offset, last);
@@ -323,7 +373,7 @@ static enum ib_wc_status status_of(struct softhca_qp *qp, enum softhca_cause cau
 	case SOFTHCA_CAUSE_TOO_LONG:
 	case SOFTHCA_CAUSE_ATOMIC_LENGTH:
 		return IB_WC_LOC_LEN_ERR;
-	case SOFTHCA_CAUSE_KEY_UNKNOWN ... SOFTHCA_CAUSE_KEY_EMPTY:
+	case SOFTHCA_CAUSE_KEY_UNKNOWN ... SOFTHCA_CAUSE_NOT_MAPPED:
 		return softhca_op_changes_key(softhca_sq_track(qp, qp->req.next)->opcode) ?
 			IB_WC_MW_BIND_ERR : IB_WC_LOC_PROT_ERR;
 	default:
@@ -353,7 +403,7 @@ static bool advance(struct softhca_qp *qp, struct softhca_run *run)
 	/* Errors are reported in order: this one is met again once it is the oldest. */
 	if (err == -ENOMEM)
 		softhca_requester_pause(qp, NO_MEMORY_PAUSE_US);
-	else if (req->done == req->next)
+	else if (err != -EAGAIN && req->done == req->next)
 		softhca_request_fail(qp, status_of(qp, why.cause),
 				     softhca_cause_record(qp->uid, &why));
 	return false;

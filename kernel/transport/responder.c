@@ -2,6 +2,7 @@
 /* The sequence of a connected QP's requests, and the answers to them. */
 
 #include "transport/check.h"
+#include "transport/paging.h"
 #include "transport/transport.h"
 
 /* Then other QPs get their turn, the requester among them. */
@@ -68,6 +69,31 @@ static void send_nak(struct softhca_qp *qp, u32 psn, u8 syndrome, u32 vendor_err
 	softhca_send_to_peer(qp, nak, run);
 }
 
+/* The cause is off the wire. It tells the requester that no program is late. */
+static void send_paging_nak(struct softhca_qp *qp, u32 psn, struct softhca_run *run)
+{
+	softhca_count(qp->hca, SOFTHCA_COUNT_RNR_NAKS_SENT);
+	send_nak(qp, psn, SOFTHCA_AETH_RNR | qp->attr.min_rnr_timer, SOFTHCA_CAUSE_NOT_MAPPED, run);
+}
+
+/* Of a READ whose PSNs are behind us. It comes again, and so does all that follows it. */
+static void interrupt_read(struct softhca_qp *qp, u32 psn, struct softhca_run *run)
+{
+	qp->resp.read_interrupted = true;
+	qp->resp.interrupted_psn = psn;
+	send_paging_nak(qp, psn, run);
+}
+
+static void send_empty_response(struct softhca_qp *qp, u32 psn, struct softhca_run *run)
+{
+	struct softhca_packet *answer = make_answer(qp, psn, SOFTHCA_AETH_ACK);
+
+	if (!answer)
+		return;
+	answer->op = SOFTHCA_PKT_READ_RESPONSE;
+	softhca_send_to_peer(qp, answer, run);
+}
+
 static void send_atomic_result(struct softhca_qp *qp, struct softhca_run *run)
 {
 	struct softhca_packet *answer = make_answer(qp, qp->resp.atomic_psn, SOFTHCA_AETH_ACK);
@@ -77,6 +103,12 @@ static void send_atomic_result(struct softhca_qp *qp, struct softhca_run *run)
 	answer->op = SOFTHCA_PKT_ATOMIC_ACK;
 	answer->swap_add = qp->resp.atomic_result;
 	softhca_send_to_peer(qp, answer, run);
+}
+
+static bool covers(const struct softhca_qp *qp, const struct softhca_packet *read, u32 psn)
+{
+	return ((psn - read->psn) & SOFTHCA_PSN_MASK) <
+	       softhca_packets_in(read->dma_length, qp->mtu);
 }
 
 static void end_read(struct softhca_qp *qp, struct softhca_run *run)
@@ -97,7 +129,18 @@ static void send_read_response(struct softhca_qp *qp, struct softhca_run *run)
 		.count = 1,
 		.use = { qp->hca, resp->read_pd, IB_ACCESS_REMOTE_READ, qp->number },
 	};
+	u32 psn = (read->psn + (resp->read_offset >> __ffs(qp->mtu))) & SOFTHCA_PSN_MASK;
 	struct softhca_packet *packet;
+	struct softhca_why why;
+
+	/* The requester asks for the rest again, and serving that request brings the page in. */
+	if (resp->read_offset &&
+	    softhca_buffer_check_pages(&source, resp->read_offset, length, &why) &&
+	    why.cause == SOFTHCA_CAUSE_NOT_MAPPED) {
+		interrupt_read(qp, psn, run);
+		end_read(qp, run);
+		return;
+	}
 
 	packet = length ? softhca_loan_borrowing(qp, SOFTHCA_POOL_RESPONSES, &source,
 						 resp->read_offset, length) :
@@ -109,7 +152,7 @@ static void send_read_response(struct softhca_qp *qp, struct softhca_run *run)
 	}
 
 	packet->op = SOFTHCA_PKT_READ_RESPONSE;
-	packet->psn = (read->psn + (resp->read_offset >> __ffs(qp->mtu))) & SOFTHCA_PSN_MASK;
+	packet->psn = psn;
 	packet->msn = resp->msn;
 	packet->syndrome = SOFTHCA_AETH_ACK;
 	if (!resp->read_offset)
@@ -118,8 +161,11 @@ static void send_read_response(struct softhca_qp *qp, struct softhca_run *run)
 	if (resp->read_offset == read->dma_length)
 		packet->flags |= SOFTHCA_PKT_LAST;
 	softhca_send_to_peer(qp, packet, run);
-	if (resp->read_offset == read->dma_length)
-		end_read(qp, run);
+	if (resp->read_offset < read->dma_length)
+		return;
+	if (unlikely(resp->read_interrupted) && covers(qp, read, resp->interrupted_psn))
+		resp->read_interrupted = false;
+	end_read(qp, run);
 }
 
 /* Answer a request that has been served, now or before. Consumes it. */
@@ -137,7 +183,9 @@ static void answer(struct softhca_qp *qp, struct softhca_packet *packet,
 
 	if (!is_message(packet)) {
 		send_ack(qp, run);
-		if (resp->atomic_valid && resp->atomic_psn == packet->psn)
+		if (packet->op == SOFTHCA_PKT_FLUSH || packet->op == SOFTHCA_PKT_ATOMIC_WRITE)
+			send_empty_response(qp, packet->psn, run);
+		else if (resp->atomic_valid && resp->atomic_psn == packet->psn)
 			send_atomic_result(qp, run);
 	} else if (packet->flags & SOFTHCA_PKT_ACK_REQUEST) {
 		swap(resp->unacked, packet);
@@ -173,6 +221,8 @@ static enum softhca_outcome serve(struct softhca_qp *qp, struct softhca_packet *
 		outcome = softhca_serve_message(qp, &target, packet, skip, verdict);
 	else if (packet->op == SOFTHCA_PKT_READ)
 		outcome = softhca_serve_read(qp, &target, packet, verdict);
+	else if (unlikely(packet->op == SOFTHCA_PKT_FLUSH))
+		outcome = softhca_serve_flush(qp, &target, packet, verdict);
 	else
 		outcome = softhca_serve_atomic(qp, &target, packet, verdict);
 	softhca_target_leave(&target);
@@ -192,16 +242,23 @@ static void fail(struct softhca_qp *qp, const struct softhca_verdict *verdict, u
 static void take_duplicate(struct softhca_qp *qp, struct softhca_packet *packet,
 			   struct softhca_run *run)
 {
+	enum softhca_outcome outcome = SOFTHCA_SERVED;
 	struct softhca_verdict verdict;
 
 	softhca_count(qp->hca, SOFTHCA_COUNT_DUPLICATES);
-	if (packet->op != SOFTHCA_PKT_READ || serve(qp, packet, 0, &verdict) == SOFTHCA_SERVED) {
+	if (packet->op == SOFTHCA_PKT_READ)
+		outcome = serve(qp, packet, 0, &verdict);
+	if (outcome == SOFTHCA_SERVED) {
 		answer(qp, packet, run);
 		return;
 	}
+
 	/* The key may rightly be gone by now: only the requester knows if it matters. */
-	send_nak(qp, packet->psn, verdict.syndrome, softhca_cause_record(qp->uid, &verdict.why),
-		 run);
+	if (outcome == SOFTHCA_PAGING)
+		interrupt_read(qp, packet->psn, run);
+	else
+		send_nak(qp, packet->psn, verdict.syndrome,
+			 softhca_cause_record(qp->uid, &verdict.why), run);
 	softhca_consume(qp, packet, run);
 }
 
@@ -237,8 +294,13 @@ static void reject(struct softhca_qp *qp, struct softhca_packet *packet,
 	if (outcome == SOFTHCA_NOT_READY) {
 		softhca_count(qp->hca, SOFTHCA_COUNT_RNR_NAKS_SENT);
 		send_nak(qp, resp->psn, SOFTHCA_AETH_RNR | qp->attr.min_rnr_timer, 0, run);
+	} else if (outcome == SOFTHCA_PAGING) {
+		send_paging_nak(qp, resp->psn, run);
 	} else if (outcome == SOFTHCA_REFUSED && is_message(packet)) {
 		refuse(qp, verdict, softhca_cause_record(qp->uid, &verdict->why), run);
+	} else if (outcome == SOFTHCA_REFUSED && resp->read_interrupted) {
+		/* Failing now would fail that READ, so this is refused when it comes again. */
+		resp->read_interrupted = false;
 	} else if (outcome == SOFTHCA_REFUSED) {
 		/* It stays in the backlog, and so in flight, until it has its NAK. */
 		resp->refusal_vendor_err = softhca_cause_record(qp->uid, &verdict->why);
@@ -285,6 +347,8 @@ static void take_reliable(struct softhca_qp *qp, struct softhca_packet *packet,
 		outcome = serve(qp, packet, 0, &verdict);
 
 	if (unlikely(outcome != SOFTHCA_SERVED)) {
+		/* A request that comes again counts once. */
+		*fetches -= !is_message(packet);
 		reject(qp, packet, outcome, &verdict, run);
 		return;
 	}
@@ -300,7 +364,7 @@ static void take_reliable(struct softhca_qp *qp, struct softhca_packet *packet,
 }
 
 /* UC drops the rest of a message that has a gap, and keeps the receive for the next. */
-static void take_unreliable(struct softhca_qp *qp, struct softhca_packet *packet)
+static bool take_unreliable(struct softhca_qp *qp, struct softhca_packet *packet)
 {
 	struct softhca_responder *resp = &qp->resp;
 	struct softhca_verdict verdict;
@@ -313,11 +377,14 @@ static void take_unreliable(struct softhca_qp *qp, struct softhca_packet *packet
 	if (packet->flags & SOFTHCA_PKT_FIRST)
 		resp->in_message = false;
 	else if (!resp->in_message)
-		return;
+		return true;
 
 	switch (serve(qp, packet, 0, &verdict)) {
 	case SOFTHCA_SERVED:
-		return;
+		return true;
+	case SOFTHCA_PAGING:
+		resp->psn = packet->psn;
+		return false;
 	case SOFTHCA_NOT_READY:
 		softhca_count(qp->hca, SOFTHCA_COUNT_DROP_NO_RECEIVE);
 		break;
@@ -329,28 +396,31 @@ static void take_unreliable(struct softhca_qp *qp, struct softhca_packet *packet
 		softhca_count(qp->hca, SOFTHCA_COUNT_DROP_INVALID);
 	}
 	resp->in_message = false;
+	return true;
 }
 
-static void take(struct softhca_qp *qp, struct softhca_packet *packet,
+/* False if the packet is back in the backlog, to wait for a page fault. */
+static bool take(struct softhca_qp *qp, struct softhca_packet *packet,
 		 unsigned int *fetches, struct softhca_run *run)
 {
-	if (qp->service == SOFTHCA_SERVICE_UD) {
-		softhca_take_datagram(qp, packet);
-		softhca_consume(qp, packet, run);
-		return;
-	}
+	bool datagram = qp->service == SOFTHCA_SERVICE_UD;
 
-	if (unlikely(!qp->resp.established)) {
+	if (unlikely(!qp->resp.established) && !datagram) {
 		WRITE_ONCE(qp->resp.established, true);
 		if (qp->state == IB_QPS_RTR)
 			softhca_qp_raise(qp, IB_EVENT_COMM_EST);
 	}
 	if (softhca_qp_is_reliable(qp)) {
 		take_reliable(qp, packet, fetches, run);
-	} else {
-		take_unreliable(qp, packet);
-		softhca_consume(qp, packet, run);
+		return true;
 	}
+
+	if (datagram ? softhca_take_datagram(qp, packet) : take_unreliable(qp, packet)) {
+		softhca_consume(qp, packet, run);
+		return true;
+	}
+	list_add(&packet->node, &qp->resp.backlog);
+	return false;
 }
 
 void softhca_responder_enqueue(struct softhca_qp *qp, struct softhca_packet *packet,
@@ -361,15 +431,14 @@ void softhca_responder_enqueue(struct softhca_qp *qp, struct softhca_packet *pac
 	if (unlikely(qp->type == IB_QPT_XRC_INI)) {
 		softhca_count(qp->hca, SOFTHCA_COUNT_DROP_INVALID);
 		softhca_consume(qp, packet, run);
-	} else if (unlikely(resp->read) && packet->op == SOFTHCA_PKT_READ &&
-		   ((packet->psn - resp->read->psn) & SOFTHCA_PSN_MASK) <
-		   softhca_packets_in(resp->read->dma_length, qp->mtu)) {
-		/* The requester has gone back, and would discard the rest of this answer. */
-		end_read(qp, run);
-		list_add(&packet->node, &resp->backlog);
-	} else {
-		list_add_tail(&packet->node, &resp->backlog);
+		return;
 	}
+
+	/* If the requester has gone back, it would discard the rest of this answer. */
+	if (unlikely(resp->read) && packet->op == SOFTHCA_PKT_READ &&
+	    covers(qp, resp->read, packet->psn))
+		end_read(qp, run);
+	list_add_tail(&packet->node, &resp->backlog);
 }
 
 void softhca_responder_clear(struct softhca_qp *qp, struct softhca_run *run)
@@ -400,7 +469,10 @@ void softhca_responder_run(struct softhca_qp *qp, struct softhca_run *run)
 		} else if (!resp->read) {
 			packet = list_first_entry(&resp->backlog, struct softhca_packet, node);
 			list_del(&packet->node);
-			take(qp, packet, &fetches, run);
+			if (unlikely(!take(qp, packet, &fetches, run))) {
+				softhca_keep_backlog(qp, run);
+				break;
+			}
 		} else if (!softhca_has_credit(qp, SOFTHCA_POOL_RESPONSES)) {
 			break;
 		} else if (responses++ < RESPONSES_PER_STEP) {

@@ -2,6 +2,7 @@
 /* What a connected QP's requests do to memory, once their turn has come. */
 
 #include "transport/check.h"
+#include "transport/paging.h"
 #include "transport/transport.h"
 
 static struct softhca_key_use remote_use(struct softhca_qp *qp,
@@ -13,6 +14,16 @@ static struct softhca_key_use remote_use(struct softhca_qp *qp,
 static enum softhca_outcome refuse_key(struct softhca_verdict *verdict)
 {
 	return softhca_refuse(verdict, SOFTHCA_NAK_ACCESS, IB_WC_SUCCESS);
+}
+
+/* Whether @packet is to come again after a page fault. It uses @buffer up to @end. */
+static noinline bool pages_in(struct softhca_qp *qp, const struct softhca_packet *packet,
+			      const struct softhca_buffer *buffer, u32 end,
+			      const struct softhca_verdict *verdict)
+{
+	struct softhca_attempt attempt = { buffer, end, packet->psn };
+
+	return softhca_page_in(qp, &qp->resp.fault, &attempt, &verdict->why);
 }
 
 /* If a reliable WRITE has an immediate and finds a receive, that receive reports the bad key. */
@@ -50,6 +61,8 @@ static enum softhca_outcome serve_send(struct softhca_qp *qp,
 	case SOFTHCA_BAD_SOURCE:
 		return SOFTHCA_WITHDRAWN;
 	case SOFTHCA_BAD_TARGET:
+		if (pages_in(qp, packet, &buffer, end, verdict))
+			return SOFTHCA_PAGING;
 		return softhca_refuse(verdict, SOFTHCA_NAK_OPERATION, IB_WC_LOC_PROT_ERR);
 	}
 
@@ -98,7 +111,8 @@ static enum softhca_outcome serve_write(struct softhca_qp *qp,
 		result = softhca_packet_place(packet, skip, &buffer, resp->offset, &verdict->why);
 	}
 	if (unlikely(result == SOFTHCA_BAD_TARGET))
-		return refuse_write(qp, target, imm, verdict);
+		return pages_in(qp, packet, &buffer, resp->remote.length, verdict) ?
+			SOFTHCA_PAGING : refuse_write(qp, target, imm, verdict);
 	return result == SOFTHCA_COPIED ? SOFTHCA_SERVED : SOFTHCA_WITHDRAWN;
 }
 
@@ -152,38 +166,78 @@ enum softhca_outcome softhca_serve_read(struct softhca_qp *qp,
 					      IB_ACCESS_REMOTE_READ);
 	if (softhca_buffer_check(&buffer, &verdict->why))
 		return refuse_key(verdict);
+	if (softhca_buffer_check_pages(&buffer, 0, min(sge.length, SOFTHCA_MAX_RUN), &verdict->why))
+		return pages_in(qp, packet, &buffer, sge.length, verdict) ? SOFTHCA_PAGING :
+									     refuse_key(verdict);
 	if (softhca_is_checking(qp->hca))
 		softhca_check_mapping(qp, 0, &buffer, 0, sge.length);
 	qp->resp.read_pd = target->pd;
 	return SOFTHCA_SERVED;
 }
 
+/* Compare-and-swap, fetch-and-add and ATOMIC WRITE. */
 enum softhca_outcome softhca_serve_atomic(struct softhca_qp *qp,
 					  const struct softhca_target *target,
-					  const struct softhca_packet *packet,
+					  struct softhca_packet *packet,
 					  struct softhca_verdict *verdict)
 {
-	struct softhca_key_use use = remote_use(qp, target, IB_ACCESS_REMOTE_ATOMIC);
+	bool write = packet->op == SOFTHCA_PKT_ATOMIC_WRITE;
+	u32 access = write ? IB_ACCESS_REMOTE_WRITE : IB_ACCESS_REMOTE_ATOMIC;
+	struct softhca_sge sge = { packet->va, sizeof(u64), packet->rkey };
+	struct softhca_buffer word = { .sges = &sge, .count = 1 };
 	struct softhca_responder *resp = &qp->resp;
+	u64 operand = packet->swap_add;
 
-	if (unlikely(!(qp->attr.qp_access_flags & IB_ACCESS_REMOTE_ATOMIC) ||
-		     !(qp->features & SOFTHCA_FEATURE_ATOMICS)))
-		return softhca_refuse_invalid(verdict, SOFTHCA_CAUSE_QP_ACCESS,
-					      IB_ACCESS_REMOTE_ATOMIC);
-	if (softhca_key_atomic(&use, packet->rkey, packet->va,
+	word.use = remote_use(qp, target, access);
+	if (unlikely(!(qp->attr.qp_access_flags & access) ||
+		     !(qp->features & (write ? SOFTHCA_FEATURE_ATOMIC_WRITE :
+					       SOFTHCA_FEATURE_ATOMICS))))
+		return softhca_refuse_invalid(verdict, SOFTHCA_CAUSE_QP_ACCESS, access);
+	if (write && (packet->length != sizeof(operand) ||
+		      softhca_packet_read(packet, 0, &operand, sizeof(operand))))
+		return softhca_refuse_invalid(verdict, SOFTHCA_CAUSE_BAD_PACKET, 0);
+
+	if (softhca_key_atomic(&word.use, packet->rkey, packet->va,
 			       packet->op == SOFTHCA_PKT_CMP_SWAP ? &packet->compare : NULL,
-			       packet->swap_add, &resp->atomic_result, &verdict->why)) {
+			       operand, write ? NULL : &resp->atomic_result, &verdict->why)) {
 		if (verdict->why.cause == SOFTHCA_CAUSE_MISALIGNED)
 			return softhca_refuse(verdict, SOFTHCA_NAK_INVALID, IB_WC_SUCCESS);
-		return refuse_key(verdict);
+		return pages_in(qp, packet, &word, sge.length, verdict) ? SOFTHCA_PAGING :
+									   refuse_key(verdict);
 	}
-	if (softhca_is_checking(qp->hca)) {
-		struct softhca_sge sge = { packet->va, sizeof(u64), packet->rkey };
-		struct softhca_buffer word = { .sges = &sge, .count = 1, .use = use };
-
+	if (softhca_is_checking(qp->hca))
 		softhca_check_mapping(qp, 0, &word, 0, sge.length);
-	}
-	resp->atomic_valid = true;
+	resp->atomic_valid = !write;
 	resp->atomic_psn = packet->psn;
 	return SOFTHCA_SERVED;
+}
+
+/* Earlier writes are in coherent memory already, so only the rights are left to check. */
+enum softhca_outcome softhca_serve_flush(struct softhca_qp *qp,
+					 const struct softhca_target *target,
+					 const struct softhca_packet *packet,
+					 struct softhca_verdict *verdict)
+{
+	u32 types = SOFTHCA_FLUSH_GLOBAL | SOFTHCA_FLUSH_PERSISTENT, feth = packet->imm;
+	u32 access = (feth & SOFTHCA_FLUSH_GLOBAL ? IB_ACCESS_FLUSH_GLOBAL : 0) |
+		     (feth & SOFTHCA_FLUSH_PERSISTENT ? IB_ACCESS_FLUSH_PERSISTENT : 0);
+	struct softhca_key_use use = remote_use(qp, target, access);
+	struct softhca_region *region;
+	int err = 0;
+
+	if (!access || feth & ~(types | SOFTHCA_FLUSH_WHOLE_REGION))
+		return softhca_refuse_invalid(verdict, SOFTHCA_CAUSE_BAD_FLUSH, feth);
+	if (access & ~qp->attr.qp_access_flags || !(qp->features & SOFTHCA_FEATURE_FLUSH))
+		return softhca_refuse_invalid(verdict, SOFTHCA_CAUSE_QP_ACCESS, access);
+
+	region = softhca_key_enter(&use, packet->rkey, &verdict->why);
+	if (!region)
+		return refuse_key(verdict);
+	if (!(feth & SOFTHCA_FLUSH_WHOLE_REGION))
+		err = softhca_region_check_range(region, packet->va, packet->dma_length,
+						 &verdict->why);
+	softhca_gate_leave(&region->gate);
+	/* Whoever sees the response must see those writes. */
+	smp_mb();
+	return err ? refuse_key(verdict) : SOFTHCA_SERVED;
 }

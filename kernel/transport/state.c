@@ -4,6 +4,7 @@
 #include "direct/direct.h"
 #include "objects/poll.h"
 #include "transport/check.h"
+#include "transport/paging.h"
 #include "transport/trace.h"
 #include "transport/transport.h"
 
@@ -83,6 +84,8 @@ static void reset(struct softhca_qp *qp)
 	set_state(qp, IB_QPS_RESET);
 	softhca_responder_clear(qp, NULL);
 	softhca_receive_abandon(qp);
+	softhca_forget_fault(&req->fault);
+	softhca_forget_fault(&resp->fault);
 
 	/* The timers' callbacks take no lock of ours. */
 	timer_delete_sync(&req->ack_timer);

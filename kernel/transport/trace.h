@@ -40,8 +40,9 @@ DECLARE_EVENT_CLASS(softhca_packet,
 	TP_printk("%s qp=%u %s psn=%#x length=%u slid=%u dlid=%u flags=%#x syndrome=%#x",
 		  __entry->hca, __entry->qp,
 		  __print_symbolic(__entry->op, { 0, "SEND" }, { 1, "WRITE" }, { 2, "READ" },
-				   { 3, "CMP_SWAP" }, { 4, "FETCH_ADD" }, { 5, "READ_RESPONSE" },
-				   { 6, "ACK" }, { 7, "ATOMIC_ACK" }),
+				   { 3, "CMP_SWAP" }, { 4, "FETCH_ADD" }, { 5, "FLUSH" },
+				   { 6, "ATOMIC_WRITE" }, { 7, "READ_RESPONSE" }, { 8, "ACK" },
+				   { 9, "ATOMIC_ACK" }),
 		  __entry->psn, __entry->length, __entry->slid, __entry->dlid,
 		  __entry->flags, __entry->syndrome)
 );

@@ -136,6 +136,7 @@ enum softhca_outcome {
 	SOFTHCA_SERVED,
 	SOFTHCA_REFUSED,		/* see the verdict */
 	SOFTHCA_NOT_READY,		/* no receive is posted */
+	SOFTHCA_PAGING,			/* a page is absent, and is being brought in */
 	SOFTHCA_WITHDRAWN,		/* as if the packet had been lost */
 };
 
@@ -159,7 +160,8 @@ void softhca_responder_enqueue(struct softhca_qp *qp, struct softhca_packet *pac
 void softhca_responder_run(struct softhca_qp *qp, struct softhca_run *run);
 /* Drop every packet that the responder holds. */
 void softhca_responder_clear(struct softhca_qp *qp, struct softhca_run *run);
-void softhca_take_datagram(struct softhca_qp *qp, struct softhca_packet *packet);
+/* False if it must be offered again after a page fault. */
+bool softhca_take_datagram(struct softhca_qp *qp, struct softhca_packet *packet);
 /* In place of softhca_responder_run(), for QP0 and QP1. */
 void softhca_take_mads(struct softhca_qp *qp, struct softhca_run *run);
 
@@ -175,8 +177,12 @@ enum softhca_outcome softhca_serve_read(struct softhca_qp *qp,
 					struct softhca_verdict *verdict);
 enum softhca_outcome softhca_serve_atomic(struct softhca_qp *qp,
 					  const struct softhca_target *target,
-					  const struct softhca_packet *packet,
+					  struct softhca_packet *packet,
 					  struct softhca_verdict *verdict);
+enum softhca_outcome softhca_serve_flush(struct softhca_qp *qp,
+					 const struct softhca_target *target,
+					 const struct softhca_packet *packet,
+					 struct softhca_verdict *verdict);
 
 /* complete.c: receives, completions and errors. */
 

@@ -44,13 +44,28 @@ static void softhca_dealloc_ucontext(struct ib_ucontext *ibcontext)
 	softhca_owner_put(context->owner);
 }
 
+static void describe(const struct softhca_context *context, struct softhca_context_resp *terms)
+{
+	struct softhca_ring_info page;
+
+	softhca_ring_describe(context->device_page, &page);
+	*terms = (struct softhca_context_resp){
+		.abi_major = SOFTHCA_ABI_MAJOR,
+		.abi_minor = context->owner->abi_minor,
+		.max_inline = SOFTHCA_MAX_INLINE,
+		.features = context->features,
+		.device_page_offset = page.mmap_offset,
+		.device_page_size = page.mmap_size,
+	};
+}
+
 static int softhca_alloc_ucontext(struct ib_ucontext *ibcontext, struct ib_udata *udata)
 {
 	struct softhca_context *context = to_context(ibcontext);
 	struct softhca_hca *hca = to_hca(ibcontext->device);
-	struct softhca_context_resp resp = {};
-	struct softhca_ring_info page = {};
+	struct softhca_context_resp resp;
 	struct softhca_context_req req;
+	u16 minor;
 	int err;
 
 	err = softhca_udata_in(udata, &req, sizeof(req));
@@ -63,16 +78,13 @@ static int softhca_alloc_ucontext(struct ib_ucontext *ibcontext, struct ib_udata
 	if (READ_ONCE(hca->dead))
 		return -EIO;
 
-	resp.abi_major = SOFTHCA_ABI_MAJOR;
-	resp.abi_minor = min_t(u16, req.abi_minor, READ_ONCE(hca->abi_minor));
-	resp.max_inline = SOFTHCA_MAX_INLINE;
-	resp.features = req.features & READ_ONCE(hca->features) &
-			softhca_features_of_minor(resp.abi_minor);
-	if (!(resp.features & SOFTHCA_FEATURE_MAPPED_RINGS))
-		resp.features &= ~SOFTHCA_FEATURE_DIRECT;
+	minor = min_t(u16, req.abi_minor, READ_ONCE(hca->abi_minor));
+	context->features = req.features & READ_ONCE(hca->features) &
+			    softhca_features_of_minor(minor);
+	if (!(context->features & SOFTHCA_FEATURE_MAPPED_RINGS))
+		context->features &= ~SOFTHCA_FEATURE_DIRECT;
 
-	context->features = resp.features;
-	context->owner = softhca_owner_create(hca, resp.features, resp.abi_minor);
+	context->owner = softhca_owner_create(hca, context->features, minor);
 	if (!context->owner)
 		return -ENOMEM;
 	context->device_page = create_device_page(context->owner);
@@ -81,9 +93,7 @@ static int softhca_alloc_ucontext(struct ib_ucontext *ibcontext, struct ib_udata
 		return -ENOMEM;
 	}
 
-	softhca_ring_describe(context->device_page, &page);
-	resp.device_page_offset = page.mmap_offset;
-	resp.device_page_size = page.mmap_size;
+	describe(context, &resp);
 	err = softhca_udata_out(udata, &resp, sizeof(resp));
 	if (err)
 		softhca_dealloc_ucontext(ibcontext);
@@ -152,6 +162,39 @@ static int UVERBS_HANDLER(SOFTHCA_METHOD_CQ_TIMESTAMP)(struct uverbs_attr_bundle
 			      sizeof(timestamp));
 }
 
+static int UVERBS_HANDLER(SOFTHCA_METHOD_IMPORT_CONTEXT)(struct uverbs_attr_bundle *attrs)
+{
+	struct ib_ucontext *ibcontext = ib_uverbs_get_ucontext(attrs);
+	struct softhca_context_resp terms;
+	u32 vectors;
+
+	if (IS_ERR(ibcontext))
+		return PTR_ERR(ibcontext);
+	if (!(to_context(ibcontext)->features & SOFTHCA_FEATURE_IMPORT))
+		return -EOPNOTSUPP;
+
+	describe(to_context(ibcontext), &terms);
+	vectors = ibcontext->device->num_comp_vectors;
+	return uverbs_copy_to_struct_or_zero(attrs, SOFTHCA_ATTR_IMPORT_CONTEXT_TERMS, &terms,
+					     sizeof(terms)) ?:
+	       uverbs_copy_to(attrs, SOFTHCA_ATTR_IMPORT_CONTEXT_VECTORS, &vectors,
+			      sizeof(vectors));
+}
+
+/* The core has looked the handle up. */
+static int UVERBS_HANDLER(SOFTHCA_METHOD_CHECK_PD)(struct uverbs_attr_bundle *attrs)
+{
+	return 0;
+}
+
+static int UVERBS_HANDLER(SOFTHCA_METHOD_QUERY_DM)(struct uverbs_attr_bundle *attrs)
+{
+	struct softhca_dm_resp resp;
+
+	softhca_dm_describe(uverbs_attr_get_obj(attrs, SOFTHCA_ATTR_QUERY_DM_HANDLE), &resp);
+	return uverbs_copy_to_struct_or_zero(attrs, SOFTHCA_ATTR_QUERY_DM_RESP, &resp, sizeof(resp));
+}
+
 DECLARE_UVERBS_NAMED_METHOD(SOFTHCA_METHOD_OPEN_QUEUE_FILE,
 			    UVERBS_ATTR_PTR_OUT(SOFTHCA_ATTR_OPEN_QUEUE_FILE_FD,
 						UVERBS_ATTR_TYPE(__s32), UA_MANDATORY));
@@ -166,10 +209,31 @@ DECLARE_UVERBS_NAMED_METHOD(SOFTHCA_METHOD_CQ_TIMESTAMP,
 			    UVERBS_ATTR_PTR_OUT(SOFTHCA_ATTR_CQ_TIMESTAMP_VALUE,
 						UVERBS_ATTR_TYPE(__u64), UA_MANDATORY));
 
+DECLARE_UVERBS_NAMED_METHOD(SOFTHCA_METHOD_IMPORT_CONTEXT,
+			    UVERBS_ATTR_PTR_OUT(SOFTHCA_ATTR_IMPORT_CONTEXT_TERMS,
+						UVERBS_ATTR_STRUCT(struct softhca_context_resp,
+								   reserved), UA_MANDATORY),
+			    UVERBS_ATTR_PTR_OUT(SOFTHCA_ATTR_IMPORT_CONTEXT_VECTORS,
+						UVERBS_ATTR_TYPE(__u32), UA_MANDATORY));
+
+DECLARE_UVERBS_NAMED_METHOD(SOFTHCA_METHOD_CHECK_PD,
+			    UVERBS_ATTR_IDR(SOFTHCA_ATTR_CHECK_PD_HANDLE, UVERBS_OBJECT_PD,
+					    UVERBS_ACCESS_READ, UA_MANDATORY));
+
+DECLARE_UVERBS_NAMED_METHOD(SOFTHCA_METHOD_QUERY_DM,
+			    UVERBS_ATTR_IDR(SOFTHCA_ATTR_QUERY_DM_HANDLE, UVERBS_OBJECT_DM,
+					    UVERBS_ACCESS_READ, UA_MANDATORY),
+			    UVERBS_ATTR_PTR_OUT(SOFTHCA_ATTR_QUERY_DM_RESP,
+						UVERBS_ATTR_STRUCT(struct softhca_dm_resp, length),
+						UA_MANDATORY));
+
 DECLARE_UVERBS_GLOBAL_METHODS(SOFTHCA_OBJECT_DEVICE,
 			      &UVERBS_METHOD(SOFTHCA_METHOD_OPEN_QUEUE_FILE),
 			      &UVERBS_METHOD(SOFTHCA_METHOD_FLUSH_PD),
-			      &UVERBS_METHOD(SOFTHCA_METHOD_CQ_TIMESTAMP));
+			      &UVERBS_METHOD(SOFTHCA_METHOD_CQ_TIMESTAMP),
+			      &UVERBS_METHOD(SOFTHCA_METHOD_IMPORT_CONTEXT),
+			      &UVERBS_METHOD(SOFTHCA_METHOD_CHECK_PD),
+			      &UVERBS_METHOD(SOFTHCA_METHOD_QUERY_DM));
 
 const struct uapi_definition softhca_uapi[] = {
 	UAPI_DEF_CHAIN_OBJ_TREE_NAMED(SOFTHCA_OBJECT_DEVICE),

@@ -14,6 +14,7 @@
  */
 #define NEVER_CACHED (-1UL << 32)
 
+/* The runtime adds what the features of minor 2 give, since older providers lack them. */
 static void describe(struct softhca_hca *hca, struct ib_device_attr *attr)
 {
 	u64 features = READ_ONCE(hca->features);
@@ -77,6 +78,12 @@ void softhca_verbs_advertise(struct softhca_hca *hca)
 	struct ib_device_attr attr;
 
 	describe(hca, &attr);
+	/*
+	 * The core also checks registrations against it. Those of a context that lacks the
+	 * feature are ours to refuse. With no odp_caps, kernel consumers do not try.
+	 */
+	attr.kernel_cap_flags |= IBK_ON_DEMAND_PAGING;
+	attr.device_cap_flags |= IB_DEVICE_FLUSH_GLOBAL;
 	hca->ibdev.attrs = attr;
 }
 
@@ -160,7 +167,8 @@ void softhca_verbs_init(struct softhca_hca *hca)
 	static const struct ib_device_ops *const tables[] = {
 		&device_verbs, &softhca_port_verbs, &softhca_context_verbs, &softhca_domain_verbs,
 		&softhca_memory_verbs, &softhca_cq_verbs, &softhca_srq_verbs, &softhca_qp_verbs,
-		&softhca_qp_attr_verbs, &softhca_post_verbs,
+		&softhca_qp_attr_verbs, &softhca_post_verbs, &softhca_user_mr_verbs,
+		&softhca_on_demand_verbs, &softhca_dm_verbs,
 	};
 	struct ib_device *ibdev = &hca->ibdev;
 	unsigned int i;

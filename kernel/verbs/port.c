@@ -39,7 +39,11 @@ static int softhca_query_port(struct ib_device *ibdev, u32 port_num,
 static int softhca_query_gid(struct ib_device *ibdev, u32 port_num, int index,
 			     union ib_gid *gid)
 {
-	return softhca_port_gid(to_hca(ibdev)->port, index, gid);
+	if (index >= SOFTHCA_GID_TABLE_LEN)
+		return -EINVAL;
+	if (softhca_port_gid(to_hca(ibdev)->port, index, gid))
+		*gid = (union ib_gid){};
+	return 0;
 }
 
 static int softhca_query_pkey(struct ib_device *ibdev, u32 port_num, u16 index,

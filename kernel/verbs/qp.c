@@ -115,7 +115,7 @@ static int create_queues(struct softhca_qp *qp, const struct qp_kind *kind,
 
 static void destroy_queues(struct softhca_qp *qp)
 {
-	softhca_ring_destroy(qp->own_rq.ring);
+	softhca_rq_cleanup(&qp->own_rq);
 	softhca_sq_cleanup(qp);
 }
 

@@ -7,11 +7,8 @@
 
 #define MAX_TIMER_CODE 31
 #define MAX_RETRIES 7
-/*
- * Programs give a QP the two rights to FLUSH whether or not the device has that
- * operation. Bits 8 and 9 have no names before Linux 6.2.
- */
-#define QP_ACCESS_FLAGS (IB_ACCESS_SUPPORTED | GENMASK(9, 8))
+/* Programs give a QP the two rights to FLUSH whether or not the kernel knows that operation. */
+#define QP_ACCESS_FLAGS (IB_ACCESS_SUPPORTED | IB_ACCESS_FLUSH_GLOBAL | IB_ACCESS_FLUSH_PERSISTENT)
 
 static bool is_out_of_range(const struct ib_qp_attr *attr, int mask)
 {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Shared receive queues, plain and XRC. */
 
+#include "direct/direct.h"
 #include "objects/poll.h"
 #include "verbs/verbs.h"
 
@@ -32,6 +33,7 @@ static int softhca_create_srq(struct ib_srq *ibsrq, struct ib_srq_init_attr *ini
 	srq->rq.pd = to_pd(ibsrq->pd)->id;
 	srq->rq.token = SOFTHCA_TOKEN(SOFTHCA_TOKEN_SRQ, srq->number, 0);
 	srq->rq.shared = true;
+	mutex_init(&srq->modify_lock);
 	err = softhca_rq_init(&srq->rq, srq->owner, init->attr.max_wr, init->attr.max_sge);
 	if (err)
 		goto err_number;
@@ -50,7 +52,7 @@ static int softhca_create_srq(struct ib_srq *ibsrq, struct ib_srq_init_attr *ini
 	return 0;
 
 err_ring:
-	softhca_ring_destroy(srq->rq.ring);
+	softhca_rq_cleanup(&srq->rq);
 err_number:
 	softhca_table_remove(&hca->srqs, srq->number);
 err_refund:
@@ -68,36 +70,71 @@ static int softhca_destroy_srq(struct ib_srq *ibsrq, struct ib_udata *udata)
 	if (ibsrq->srq_type == IB_SRQT_XRC && !softhca_maps_rings(srq->owner))
 		softhca_cq_purge_srq(to_cq(ibsrq->ext.cq), srq->number);
 	softhca_table_remove(&hca->srqs, srq->number);
-	softhca_ring_destroy(srq->rq.ring);
+	softhca_rq_cleanup(&srq->rq);
 	softhca_refund(hca, srq->owner, SOFTHCA_QUOTA_SRQ);
 	return 0;
+}
+
+/* A queue that is large enough stays as it is. The response has the newest ring. */
+static int grow(struct softhca_srq *srq, u32 max_wr, struct ib_udata *udata)
+{
+	struct softhca_srq_resp resp = { .srq_num = srq->number };
+	struct softhca_ring *ring = NULL;
+	int err;
+
+	if (max_wr > srq->rq.max_wr) {
+		ring = softhca_rq_ring_create(&srq->rq, srq->owner, max_wr);
+		if (!ring)
+			return -ENOMEM;
+	}
+	softhca_ring_describe(ring ?: srq->rq.ring, &resp.ring);
+	err = softhca_udata_out(udata, &resp, sizeof(resp));
+	if (err)
+		softhca_ring_destroy(ring);
+	else if (ring)
+		softhca_direct_add_srq_ring(srq, ring);
+	return err;
+}
+
+static int modify_locked(struct softhca_srq *srq, const struct ib_srq_attr *attr, int mask,
+			 struct ib_udata *udata)
+{
+	u32 max_wr = mask & IB_SRQ_MAX_WR ? attr->max_wr : srq->rq.max_wr;
+	int err;
+
+	if (!max_wr || max_wr > SOFTHCA_MAX_WR || (mask & IB_SRQ_LIMIT && attr->srq_limit > max_wr))
+		return -EINVAL;
+	err = mask & IB_SRQ_MAX_WR ? grow(srq, max_wr, udata) : 0;
+	if (!err && mask & IB_SRQ_LIMIT)
+		softhca_srq_set_limit(srq, attr->srq_limit);
+	return err;
 }
 
 static int softhca_modify_srq(struct ib_srq *ibsrq, struct ib_srq_attr *attr,
 			      enum ib_srq_attr_mask mask, struct ib_udata *udata)
 {
 	struct softhca_srq *srq = to_srq(ibsrq);
+	u64 features = softhca_features(to_hca(ibsrq->device), srq->owner);
 	int err = softhca_udata_none(udata);
 
 	if (err)
 		return err;
 	if (mask & ~(IB_SRQ_MAX_WR | IB_SRQ_LIMIT))
 		return -EINVAL;
-	if (mask & IB_SRQ_MAX_WR)
+	if (mask & IB_SRQ_MAX_WR && !(features & SOFTHCA_FEATURE_RESIZE_SRQ))
 		return -EOPNOTSUPP;
-	if (mask & IB_SRQ_LIMIT) {
-		if (attr->srq_limit > srq->rq.max_wr)
-			return -EINVAL;
-		softhca_srq_set_limit(srq, attr->srq_limit);
-	}
-	return 0;
+
+	mutex_lock(&srq->modify_lock);
+	err = modify_locked(srq, attr, mask, udata);
+	mutex_unlock(&srq->modify_lock);
+	return err;
 }
 
 static int softhca_query_srq(struct ib_srq *ibsrq, struct ib_srq_attr *attr)
 {
 	struct softhca_srq *srq = to_srq(ibsrq);
 
-	attr->max_wr = srq->rq.max_wr;
+	attr->max_wr = READ_ONCE(srq->rq.max_wr);
 	attr->max_sge = srq->rq.max_sge;
 	attr->srq_limit = READ_ONCE(srq->limit);
 	return 0;

@@ -13,6 +13,9 @@ void softhca_verbs_advertise(struct softhca_hca *hca);
 extern const struct ib_device_ops softhca_context_verbs;
 extern const struct ib_device_ops softhca_domain_verbs;
 extern const struct ib_device_ops softhca_memory_verbs;
+extern const struct ib_device_ops softhca_user_mr_verbs;
+extern const struct ib_device_ops softhca_on_demand_verbs;
+extern const struct ib_device_ops softhca_dm_verbs;
 extern const struct ib_device_ops softhca_cq_verbs;
 extern const struct ib_device_ops softhca_srq_verbs;
 extern const struct ib_device_ops softhca_qp_verbs;
@@ -49,6 +52,7 @@ static inline struct softhca_ah *to_ah(struct ib_ah *ibah)
 int softhca_av_from_attr(struct softhca_av *av, const struct rdma_ah_attr *attr);
 void softhca_av_to_attr(const struct softhca_av *av, struct rdma_ah_attr *attr);
 
+void softhca_dm_describe(struct ib_dm *ibdm, struct softhca_dm_resp *resp);
 /* Finish the deregistration of @pd's relaxed regions. */
 void softhca_pd_flush(struct softhca_pd *pd);
 /* Post an entry that user space laid out, on a QP whose rings it does not map. */

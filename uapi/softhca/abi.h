@@ -43,7 +43,15 @@
 	X(REREG_MR,	11,	"rereg_mr",	0)	\
 	X(RELAXED_MR,	12,	"relaxed_mr",	0)	\
 	X(CM,		13,	"cm",		0)	\
-	X(DMASYNC,	14,	"dmasync",	1)
+	X(DMASYNC,	14,	"dmasync",	1)	\
+	X(ODP,		15,	"odp",		2)	\
+	X(DMABUF,	16,	"dmabuf",	2)	\
+	X(DM,		17,	"dm",		2)	\
+	X(FLUSH,	18,	"flush",	2)	\
+	X(ATOMIC_WRITE,	19,	"atomic_write",	2)	\
+	X(RESIZE_SRQ,	20,	"resize_srq",	2)	\
+	X(IMPORT,	21,	"import",	2)	\
+	X(PORT_SPEED,	22,	"port_speed",	2)
 
 #define SOFTHCA_FEATURE_CONSTANT(id, bit, name, minor) \
 	SOFTHCA_FEATURE_##id = 1 << (bit),
@@ -66,6 +74,7 @@ enum {
 	SOFTHCA_MAX_RD_ATOMIC = 16,
 	SOFTHCA_MAX_MCAST_GROUPS = 1024,
 	SOFTHCA_MAX_MCAST_QPS = 64,
+	SOFTHCA_MAX_DM = 1 << 18,	/* bytes of device memory */
 };
 
 #define SOFTHCA_MAX_MESSAGE 0x80000000U
@@ -150,6 +159,7 @@ struct softhca_qp_resp {
 
 SOFTHCA_ASSERT_SIZE(softhca_qp_resp, 48);
 
+/* Answers both creation and growth. A grown SRQ has one more ring: see rings.h. */
 struct softhca_srq_resp {
 	struct softhca_ring_info ring;
 	__u32 srq_num;
@@ -157,6 +167,14 @@ struct softhca_srq_resp {
 };
 
 SOFTHCA_ASSERT_SIZE(softhca_srq_resp, 32);
+
+struct softhca_dm_resp {
+	__aligned_u64 mmap_offset;	/* in the queue file */
+	__u32 mmap_size;
+	__u32 length;
+};
+
+SOFTHCA_ASSERT_SIZE(softhca_dm_resp, 16);
 
 /* Objects, methods and attributes in uverbs' driver namespace. */
 #define SOFTHCA_UVERBS_NS (1U << 12)
@@ -173,6 +191,12 @@ enum softhca_device_methods {
 	SOFTHCA_METHOD_FLUSH_PD,
 	/* Without mapped rings: the time of the completion polled last. */
 	SOFTHCA_METHOD_CQ_TIMESTAMP,
+	/* Minor 2. The terms of a context that exists, for a process that imports it. */
+	SOFTHCA_METHOD_IMPORT_CONTEXT,
+	/* Minor 2. ENOENT or EINVAL unless the handle is a PD's. */
+	SOFTHCA_METHOD_CHECK_PD,
+	/* Minor 2. Where device memory can be mapped. */
+	SOFTHCA_METHOD_QUERY_DM,
 };
 
 enum softhca_open_queue_file_attrs {
@@ -186,6 +210,20 @@ enum softhca_flush_pd_attrs {
 enum softhca_cq_timestamp_attrs {
 	SOFTHCA_ATTR_CQ_TIMESTAMP_HANDLE = SOFTHCA_UVERBS_NS,
 	SOFTHCA_ATTR_CQ_TIMESTAMP_VALUE,			/* out, __u64 */
+};
+
+enum softhca_import_context_attrs {
+	SOFTHCA_ATTR_IMPORT_CONTEXT_TERMS = SOFTHCA_UVERBS_NS,	/* out, softhca_context_resp */
+	SOFTHCA_ATTR_IMPORT_CONTEXT_VECTORS,			/* out, __u32 */
+};
+
+enum softhca_check_pd_attrs {
+	SOFTHCA_ATTR_CHECK_PD_HANDLE = SOFTHCA_UVERBS_NS,
+};
+
+enum softhca_query_dm_attrs {
+	SOFTHCA_ATTR_QUERY_DM_HANDLE = SOFTHCA_UVERBS_NS,
+	SOFTHCA_ATTR_QUERY_DM_RESP,				/* out, softhca_dm_resp */
 };
 
 #endif /* SOFTHCA_UAPI_ABI_H */

@@ -35,6 +35,7 @@ enum softhca_cause {
 	SOFTHCA_CAUSE_KEY_FIXED = 23,	/* key: of a kind that cannot be changed so */
 	SOFTHCA_CAUSE_KEY_IN_USE = 24,	/* key: already bound or registered */
 	SOFTHCA_CAUSE_KEY_EMPTY = 25,	/* key: of a region or a bind of no length */
+	SOFTHCA_CAUSE_NOT_MAPPED = 26,	/* key, an on-demand address that has no page */
 
 	SOFTHCA_CAUSE_QP_ACCESS = 32,	/* -, the access flags that the QP lacks */
 	SOFTHCA_CAUSE_NO_RD_ATOMIC = 33, /* max_rd_atomic or its partner is 0 */
@@ -45,6 +46,7 @@ enum softhca_cause {
 	SOFTHCA_CAUSE_MTU_MISMATCH = 38, /* -, the sender's path MTU */
 	SOFTHCA_CAUSE_NO_SRQ = 39,	/* -, the XRC SRQ number */
 	SOFTHCA_CAUSE_TOO_MANY_READS = 40, /* -, max_dest_rd_atomic */
+	SOFTHCA_CAUSE_BAD_FLUSH = 41,	/* -, its enum softhca_flush */
 
 	SOFTHCA_CAUSE_NO_RECEIVE = 48,	/* -, the RNR retries made */
 	SOFTHCA_CAUSE_NO_ANSWER = 49,	/* the peer's QP number, its LID */

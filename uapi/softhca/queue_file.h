@@ -143,7 +143,7 @@ SOFTHCA_ASSERT_SIZE(softhca_publish, 8);
 
 /*
  * Without mapped rings, post what the standard command cannot express: XRC
- * requests, binds and local invalidations. The errors are post_send's.
+ * requests, binds, local invalidations, FLUSH and ATOMIC WRITE. The errors are post_send's.
  */
 struct softhca_post {
 	__u32 qp_num;

@@ -64,7 +64,17 @@ enum softhca_opcode {
 	SOFTHCA_OP_BIND_MW,
 	SOFTHCA_OP_SEND_INV,
 	SOFTHCA_OP_FAST_REG,		/* kernel consumers only */
+	/* Minor 2. These two have no SGEs, and count against max_rd_atomic. */
+	SOFTHCA_OP_FLUSH = 14,		/* imm: enum softhca_flush; compare_add: the length */
+	SOFTHCA_OP_ATOMIC_WRITE,	/* swap: the eight bytes */
 	SOFTHCA_OP_COUNT,
+};
+
+/* The bits of a FLUSH's extended header. */
+enum softhca_flush {
+	SOFTHCA_FLUSH_GLOBAL = 1 << 0,
+	SOFTHCA_FLUSH_PERSISTENT = 1 << 1,
+	SOFTHCA_FLUSH_WHOLE_REGION = 1 << 4,
 };
 
 enum softhca_send_flags {
@@ -239,6 +249,11 @@ SOFTHCA_ASSERT_OFFSET(softhca_sq_header, revoked, 192);
  * Poll: read the result, and free the entry. Where lanes reach the CQ, the entry
  * becomes POLLED before its token is removed. A receive that is still DONE after
  * its token was not found has therefore never been published.
+ *
+ * Grow: a shared queue gains a larger ring, whose positions and counts go on from
+ * those of the one before. Nothing moves, so nobody has to stop. The poster uses the
+ * newest ring, consumers empty the older ones first, and a position belongs to the
+ * ring that holds it. Lanes reach only the newest, once the others have no receive.
  */
 
 enum softhca_recv_opcode {

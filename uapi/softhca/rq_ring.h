@@ -39,18 +39,42 @@ SOFTHCA_INLINE bool softhca_rq_ring_is_free(struct softhca_ring_view ring, __u32
 	return SOFTHCA_SLOT_PHASE(softhca_rq_ring_slot(ring, position)) == SOFTHCA_PHASE_FREE;
 }
 
+/* Whether this is the ring, of those that a shared queue has had, in which @position is. */
+SOFTHCA_INLINE bool softhca_rq_ring_holds(struct softhca_ring_view ring, __u32 position)
+{
+	__u64 slot = softhca_rq_ring_slot(ring, position);
+
+	return SOFTHCA_SLOT_POSITION(slot) == position &&
+	       SOFTHCA_SLOT_PHASE(slot) != SOFTHCA_PHASE_FREE;
+}
+
+/* The receives in a shared queue's ring that have been posted and not yet polled. */
+SOFTHCA_INLINE __u32 softhca_rq_ring_in_use(struct softhca_ring_view ring)
+{
+	struct softhca_rq_header *header = softhca_rq_ring_header(ring);
+
+	return SOFTHCA_LOAD(header->posted) - SOFTHCA_LOAD(header->freed);
+}
+
+/* Let an empty ring go on at the position @tail, after @posted receives. */
+SOFTHCA_INLINE void softhca_rq_ring_go_on(struct softhca_ring_view ring, __u32 tail, __u32 posted)
+{
+	struct softhca_rq_header *header = softhca_rq_ring_header(ring);
+
+	SOFTHCA_STORE(header->tail, tail);
+	SOFTHCA_STORE(header->head, tail);
+	SOFTHCA_STORE(header->posted, posted);
+	SOFTHCA_STORE(header->freed, posted);
+}
+
 /* Empty the ring, and let its positions begin one lap below the wrap. */
 SOFTHCA_INLINE void softhca_rq_ring_start(struct softhca_ring_view ring)
 {
-	struct softhca_rq_header *header = softhca_rq_ring_header(ring);
-	__u32 start = ~ring.mask, i;
+	__u32 i;
 
 	for (i = 0; i <= ring.mask; i++)
 		SOFTHCA_STORE(softhca_rq_ring_entry(ring, i)->slot, SOFTHCA_PHASE_FREE);
-	SOFTHCA_STORE(header->tail, start);
-	SOFTHCA_STORE(header->head, start);
-	SOFTHCA_STORE(header->posted, start);
-	SOFTHCA_STORE(header->freed, start);
+	softhca_rq_ring_go_on(ring, ~ring.mask, ~ring.mask);
 }
 
 /*
@@ -137,12 +161,11 @@ SOFTHCA_INLINE void softhca_rq_ring_pass(struct softhca_ring_view ring, __u32 po
 	SOFTHCA_STORE(softhca_rq_ring_header(ring)->head, position + 1);
 }
 
-/* Whether a shared queue has fewer than @limit receives after the one at @position. */
-SOFTHCA_INLINE bool softhca_rq_ring_is_low(struct softhca_ring_view ring, __u32 position,
-					   __u32 limit)
+/* Whether a shared queue has fewer than @limit receives after the one with @ordinal. */
+SOFTHCA_INLINE bool softhca_rq_is_low(const struct softhca_rq_header *newest, __u16 ordinal,
+				      __u32 limit)
 {
-	return (__u16)(SOFTHCA_LOAD(softhca_rq_ring_header(ring)->posted) -
-		       SOFTHCA_LOAD(softhca_rq_ring_entry(ring, position)->ordinal)) < limit;
+	return (__u16)(SOFTHCA_LOAD(newest->posted) - ordinal) < limit;
 }
 
 /* Give an entry back to the poster. */

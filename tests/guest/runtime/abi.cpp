@@ -15,6 +15,12 @@ namespace {
 
 constexpr auto newer_minor = std::uint16_t{SOFTHCA_ABI_MINOR + 1};
 
+/// What an HCA has until someone chooses.
+Features usual_features() {
+    return Features::all & ~Features::dmabuf &
+           ~(host::is_linux(6, 2) ? Features::none : Features::flush);
+}
+
 int register_dmasync(const Loopback& loop) {
     return ERRNO_OF(loop.pd.register_memory(loop.memory.span(), Access::all, {.dmasync = true}));
 }
@@ -61,13 +67,13 @@ TEST_CASE("each side uses only the minor version and features that both offered"
     SECTION("the same age") {
         const Loopback loop{Device::open("softhca0")};
         CHECK(loop.device.abi_minor() == SOFTHCA_ABI_MINOR);
-        CHECK(loop.device.features() == Features::all);
+        CHECK(loop.device.features() == usual_features());
         CHECK(register_dmasync(loop) == 0);
     }
     SECTION("an older runtime") {
         Loopback loop{Device::open("softhca0", {.abi = {.minor_version = 0}})};
         CHECK(loop.device.abi_minor() == 0);
-        CHECK(loop.device.features() == (Features::all & ~Features::dmasync));
+        CHECK(loop.device.features() == static_cast<Features>(SOFTHCA_FEATURE_DMASYNC - 1));
         CHECK(register_dmasync(loop) == EOPNOTSUPP);
         CHECK(register_with(loop, {0, SOFTHCA_MR_ATTR_DMASYNC}) == EOPNOTSUPP);
         CHECK(is_served_by_engine(loop));
@@ -76,7 +82,7 @@ TEST_CASE("each side uses only the minor version and features that both offered"
         Loopback loop{Device::open(
             "softhca0", {.abi = {.minor_version = newer_minor, .features = ~Features::none}})};
         CHECK(loop.device.abi_minor() == SOFTHCA_ABI_MINOR);
-        CHECK(loop.device.features() == Features::all);
+        CHECK(loop.device.features() == usual_features());
         CHECK(loop.writes_directly(loop.region.remote(64)));
     }
     SECTION("an older module") {

@@ -45,6 +45,9 @@ struct DeviceAttributes : ib_uverbs_query_device_resp {
     std::uint64_t timestamp_mask;
     std::uint64_t clock_khz;
     std::uint32_t max_inline_data;
+    ib_uverbs_odp_caps odp_caps{};
+    std::uint32_t xrc_odp_caps = 0;
+    std::uint64_t max_dm_size = 0; ///< The bytes of device memory, which all its users share.
 };
 
 struct PortAttributes {

@@ -2,9 +2,11 @@
 // An open HCA.
 #pragma once
 
+#include <softhca/detail/capabilities.hpp>
 #include <softhca/detail/causes.hpp>
 #include <softhca/detail/context.hpp>
 #include <softhca/detail/discovery.hpp>
+#include <softhca/detail/imported_driver.hpp>
 
 #include <charconv>
 
@@ -45,9 +47,9 @@ inline Features features_to_offer(const DeviceOptions& options) {
     if (!direct.empty() && direct != "0" && direct != "1")
         fail(EINVAL, "SOFTHCA_DIRECT is '{}'; it must be 0 or 1", direct);
 
-    const Mode mode = options.mode.value_or(spells(name, "kernel") ? Mode::kernel
+    const Mode mode = options.mode.value_or(spells(name, "kernel")     ? Mode::kernel
                                             : spells(name, "doorbell") ? Mode::doorbell
-                                                                 : Mode::direct);
+                                                                       : Mode::direct);
     Features features = options.abi.features;
     if (mode == Mode::kernel)
         features &= ~Features::mapped_rings;
@@ -67,7 +69,8 @@ inline std::uint8_t map_after_from_environment() {
 }
 
 inline std::shared_ptr<Context> open_context(std::unique_ptr<Driver> driver, std::string name,
-                                             const DeviceOptions& options) {
+                                             const DeviceOptions& options,
+                                             std::string_view action = "create a context") {
     auto context = std::make_shared<Context>();
     context->driver = std::move(driver);
     context->name = std::move(name);
@@ -82,13 +85,14 @@ inline std::shared_ptr<Context> open_context(std::unique_ptr<Driver> driver, std
     int error =
         context->driver->execute({IB_USER_VERBS_CMD_GET_CONTEXT, request, response, offer, terms});
     if (error == EPROTO)
-        context->refuse(error, "create a context",
+        context->refuse(error, action,
                         fmt::format("this program has ABI version {} and the module has version "
                                     "{}; rebuild the program, or load the matching module",
                                     options.abi.major_version,
                                     uverbs_attribute(context->driver->fd(), "abi_version")));
     if (error != 0)
-        context->refuse(error, "create a context");
+        context->refuse(error, action,
+                        error == EOPNOTSUPP ? "it was created without the feature 'import'" : "");
 
     context->async_events = Fd(static_cast<int>(response.async_fd));
     context->completion_vectors = response.num_comp_vectors;
@@ -152,6 +156,16 @@ public:
                                  detail::uverbs_attribute(uverbs_fd, "ibdev"), options));
     }
 
+    /// Joins the context of a uverbs file that has one: a copy of another Device's fd(), usually
+    /// from another process. It has that context's mode and features, and events of its own. The
+    /// context lasts until every copy is closed. The descriptor stays the caller's, and must
+    /// outlive the device.
+    static Device import_fd(int uverbs_fd, const DeviceOptions& options = {}) {
+        return Device(detail::open_context(std::make_unique<detail::ImportedDriver>(uverbs_fd),
+                                           detail::uverbs_attribute(uverbs_fd, "ibdev"), options,
+                                           "import a context"));
+    }
+
     explicit operator bool() const noexcept { return state_ != nullptr; }
     const std::string& name() const noexcept { return state_->name; }
     int fd() const noexcept { return state_->driver->fd(); }
@@ -176,11 +190,20 @@ public:
         ib_uverbs_ex_query_device_resp response{};
         state_->execute("query the device",
                         {detail::extended(IB_USER_VERBS_EX_CMD_QUERY_DEVICE), request, response});
-        return {response.base, response.device_cap_flags_ex, response.timestamp_mask,
-                response.hca_core_clock, state_->max_inline};
+        DeviceAttributes attributes{response.base, response.device_cap_flags_ex,
+                                    response.timestamp_mask, response.hca_core_clock,
+                                    state_->max_inline};
+        detail::add_capabilities(attributes, features());
+        return attributes;
     }
 
     PortAttributes query_port(std::uint8_t port = 1) const;
+
+    /// In Mb/s, or 0 while the port is down.
+    std::uint32_t port_speed(std::uint8_t port = 1) const {
+        state_->require(Features::port_speed, "query the port's speed");
+        return detail::speed_of(query_port(port));
+    }
 
     Gid gid(std::uint32_t index = 0) const {
         const std::string text = port_table_entry("gids", index);

@@ -56,6 +56,8 @@ inline std::string to_string(Mtu mtu) {
 }
 
 inline std::string to_string(Opcode opcode) {
+    if (opcode >= Opcode::flush)
+        return detail::name_of(opcode, {"flush", "atomic write"}, 14);
     return detail::name_of(opcode, {"write", "write with immediate", "send", "send with immediate",
                                     "read", "compare and swap", "fetch and add", "local invalidate",
                                     "bind window", "send with invalidate"});
@@ -64,8 +66,9 @@ inline std::string to_string(Opcode opcode) {
 inline std::string to_string(CompletionOpcode opcode) {
     if (opcode >= CompletionOpcode::receive)
         return detail::name_of(opcode, {"receive", "receive of a write"}, 128);
-    return detail::name_of(opcode, {"send", "write", "read", "compare and swap", "fetch and add",
-                                    "bind window", "local invalidate"});
+    return detail::name_of(opcode,
+                           {"send", "write", "read", "compare and swap", "fetch and add",
+                            "bind window", "local invalidate", nullptr, "flush", "atomic write"});
 }
 
 inline std::string to_string(Status status) {

@@ -19,6 +19,13 @@ struct RegionOptions {
     bool dmasync = false;
 };
 
+/// What ProtectionDomain::prefetch() brings in.
+enum class Prefetch : std::uint8_t {
+    read,     ///< Pages that requests can read.
+    write,    ///< Pages that requests can write.
+    no_fault, ///< Only the pages that the process has already, for reading.
+};
+
 /// Threads: all const functions may be called at once.
 class ProtectionDomain : public detail::Owner {
 public:
@@ -37,15 +44,63 @@ public:
     MemoryRegion register_memory(std::span<T, Extent> memory, Access access,
                                  const RegionOptions& options = {}) const;
 
+    /// A PD that the context's other process made. Dropping the result leaves it to that process.
+    static ProtectionDomain import_handle(const Device& device, std::uint32_t handle) {
+        const auto& context = detail::Internals::state(device);
+        constexpr std::string_view action = "import a protection domain";
+        context->require(Features::importing, action);
+        std::array attributes{detail::handle_attribute(SOFTHCA_ATTR_CHECK_PD_HANDLE, handle)};
+        context->call(action, SOFTHCA_OBJECT_DEVICE, SOFTHCA_METHOD_CHECK_PD, attributes,
+                      "the context has none with that handle");
+        ProtectionDomain pd;
+        pd.object_ = {context, handle, IB_USER_VERBS_CMD_DEALLOC_PD, true};
+        return pd;
+    }
+
+    /// All that the process maps, now or later, on demand. An offset in it is an address.
+    MemoryRegion register_address_space(Access access) const;
+
+    /// Part of a dma-buf, whose first byte requests name by `iova`. The two must have the same
+    /// offset within a page. The descriptor may be closed afterwards.
+    MemoryRegion register_dmabuf(int fd, std::uint64_t offset, std::size_t length, Access access,
+                                 std::uint64_t iova = 0) const;
+
+    /// Brings in pages of on-demand regions ahead of their use. Without `wait`, it is only advice.
+    void prefetch(std::span<const Sge> ranges, Prefetch what = Prefetch::write,
+                  bool wait = true) const {
+        constexpr std::size_t most_at_once = UINT16_MAX / sizeof(Sge);
+        constexpr std::string_view action = "prefetch pages";
+        const detail::Context& context = *object_.context();
+        context.require(Features::odp, action);
+        std::uint64_t advice = detail::raw(what);
+        std::uint32_t flags = wait ? 1 : 0;
+        while (!ranges.empty()) {
+            const auto part = ranges.first(std::min(ranges.size(), most_at_once));
+            ranges = ranges.subspan(part.size());
+            std::array attributes{
+                detail::handle_attribute(UVERBS_ATTR_ADVISE_MR_PD_HANDLE, handle()),
+                detail::input_attribute(UVERBS_ATTR_ADVISE_MR_ADVICE, advice),
+                detail::input_attribute(UVERBS_ATTR_ADVISE_MR_FLAGS, flags),
+                detail::input_attribute(UVERBS_ATTR_ADVISE_MR_SGE_LIST,
+                                        {const_cast<Sge*>(part.data()), part.size_bytes()})};
+            if (const int error =
+                    context.driver->method(UVERBS_OBJECT_MR, UVERBS_METHOD_ADVISE_MR, attributes))
+                context.refuse(error, action,
+                               error == EFAULT ? "a range is outside its region, or is not mapped"
+                               : error == EINVAL || error == ENOENT || error == EPERM
+                                   ? "each key must be of an on-demand region in this PD, with "
+                                     "local_write if the pages are for writing"
+                                   : "");
+        }
+    }
+
     /// Ends all access to the relaxed regions that have been deregistered, and unpins them.
     void flush() const {
         const detail::Context& context = *object_.context();
         constexpr std::string_view action = "flush a protection domain";
         context.require(Features::relaxed_mr, action);
         std::array attributes{detail::handle_attribute(SOFTHCA_ATTR_FLUSH_PD_HANDLE, handle())};
-        if (const int error =
-                context.driver->method(SOFTHCA_OBJECT_DEVICE, SOFTHCA_METHOD_FLUSH_PD, attributes))
-            context.refuse(error, action);
+        context.call(action, SOFTHCA_OBJECT_DEVICE, SOFTHCA_METHOD_FLUSH_PD, attributes);
     }
 };
 
@@ -57,7 +112,7 @@ struct RegionChanges {
     std::optional<Access> access{};
 };
 
-/// Pinned memory with its keys. The memory itself stays the caller's.
+/// Memory with its keys: pinned, unless its access has on_demand. The memory stays the caller's.
 ///
 /// Threads: all const functions may be called at once.
 class MemoryRegion : public detail::Owner {
@@ -73,6 +128,7 @@ public:
             context->require(Features::relaxed_mr, "register relaxed memory");
         if (options.dmasync)
             context->require(Features::dmasync, "register memory with DMASYNC");
+        require_features(*context, access);
 
         ib_uverbs_reg_mr request{};
         request.start = address_;
@@ -95,6 +151,27 @@ public:
         rkey_ = response.rkey;
     }
 
+    /// A region that the context's other process made. Dropping the result leaves it to that
+    /// process. The kernel tells neither its address, nor its access flags.
+    static MemoryRegion import_handle(const ProtectionDomain& pd, std::uint32_t handle) {
+        const auto& context = detail::Internals::object(pd).context();
+        constexpr std::string_view action = "import a memory region";
+        context->require(Features::importing, action);
+        MemoryRegion region;
+        std::uint64_t length = 0;
+        std::array attributes{
+            detail::handle_attribute(UVERBS_ATTR_QUERY_MR_HANDLE, handle),
+            detail::output_attribute(UVERBS_ATTR_QUERY_MR_RESP_LKEY, region.lkey_),
+            detail::output_attribute(UVERBS_ATTR_QUERY_MR_RESP_RKEY, region.rkey_),
+            detail::output_attribute(UVERBS_ATTR_QUERY_MR_RESP_LENGTH, length),
+            detail::output_attribute(UVERBS_ATTR_QUERY_MR_RESP_IOVA, region.iova_)};
+        context->call(action, UVERBS_OBJECT_MR, UVERBS_METHOD_QUERY_MR, attributes,
+                      "the context has none with that handle");
+        region.length_ = static_cast<std::size_t>(std::min<std::uint64_t>(length, SIZE_MAX));
+        region.object_ = {context, handle, IB_USER_VERBS_CMD_DEREG_MR, true};
+        return region;
+    }
+
     /// The keys may change. After an error the region is as it was.
     void reregister(const RegionChanges& changes) {
         enum : std::uint32_t { translation = 1, domain = 2, rights = 4 };
@@ -113,6 +190,7 @@ public:
         request.hca_va = changes.memory ? changes.iova.value_or(request.start) : iova_;
         request.pd_handle = changes.pd ? changes.pd->handle() : 0;
         const Access access = changes.access.value_or(access_);
+        require_features(context, access);
         request.access_flags = detail::raw(access);
         ib_uverbs_rereg_mr_resp response{};
         if (const int error =
@@ -126,6 +204,7 @@ public:
         rkey_ = response.rkey;
     }
 
+    /// Null if the memory is not this process's.
     std::byte* data() const noexcept { return detail::to_pointer(address_); }
     std::size_t size() const noexcept { return length_; }
     std::uint64_t iova() const noexcept { return iova_; }
@@ -144,6 +223,13 @@ public:
     }
 
 private:
+    static void require_features(const detail::Context& context, Access access) {
+        if (has(access, Access::on_demand))
+            context.require(Features::odp, "register memory on demand");
+        if (has(access, Access::flush_global))
+            context.require(Features::flush, "register memory for FLUSH");
+    }
+
     static std::string diagnose(int error, Access access) {
         const bool writes = has(access, Access::remote_write) || has(access, Access::remote_atomic);
         if (error == ENOMEM || error == EPERM)
@@ -166,12 +252,54 @@ private:
     Access access_ = Access::none;
     std::uint32_t lkey_ = 0;
     std::uint32_t rkey_ = 0;
+
+    friend class ProtectionDomain;
+    friend class DeviceMemory;
 };
 
 template <class T, std::size_t Extent>
 MemoryRegion ProtectionDomain::register_memory(std::span<T, Extent> memory, Access access,
                                                const RegionOptions& options) const {
     return {*this, memory.data(), memory.size_bytes(), access, options};
+}
+
+inline MemoryRegion ProtectionDomain::register_address_space(Access access) const {
+    return {*this, nullptr, SIZE_MAX, access | Access::on_demand};
+}
+
+inline MemoryRegion ProtectionDomain::register_dmabuf(int fd, std::uint64_t offset,
+                                                      std::size_t length, Access access,
+                                                      std::uint64_t iova) const {
+    const auto& context = object_.context();
+    constexpr std::string_view action = "register a dma-buf";
+    context->require(Features::dmabuf, action);
+    MemoryRegion region;
+    region.iova_ = iova;
+    region.length_ = length;
+    region.access_ = access;
+    std::uint64_t size = length;
+    std::array attributes{
+        detail::handle_attribute(UVERBS_ATTR_REG_DMABUF_MR_HANDLE, 0),
+        detail::handle_attribute(UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE, handle()),
+        detail::input_attribute(UVERBS_ATTR_REG_DMABUF_MR_OFFSET, offset),
+        detail::input_attribute(UVERBS_ATTR_REG_DMABUF_MR_LENGTH, size),
+        detail::input_attribute(UVERBS_ATTR_REG_DMABUF_MR_IOVA, iova),
+        detail::input_attribute(UVERBS_ATTR_REG_DMABUF_MR_FD, fd),
+        detail::input_attribute(UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS, access),
+        detail::output_attribute(UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, region.lkey_),
+        detail::output_attribute(UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, region.rkey_)};
+    if (const int error =
+            context->driver->method(UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR, attributes))
+        context->refuse(error, action,
+                        error == EOPNOTSUPP ? "it is not from udmabuf or the system heap"
+                        : error == EACCES   ? "it is read-only, and the access flags allow writing"
+                        : error == EINVAL
+                            ? "the descriptor must be a dma-buf's, the range inside it, the access "
+                              "flags valid, and the iova at the same offset in its page"
+                            : "");
+    region.object_ = {context, static_cast<std::uint32_t>(attributes[0].data),
+                      IB_USER_VERBS_CMD_DEREG_MR};
+    return region;
 }
 
 enum class WindowType : std::uint8_t {

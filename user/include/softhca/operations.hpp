@@ -2,6 +2,7 @@
 // The operations that queue pairs, batches and shared receive queues have in common.
 #pragma once
 
+#include <softhca/rings.h>
 #include <softhca/work.hpp>
 
 #include <concepts>
@@ -107,6 +108,26 @@ public:
         atomic.compare_add = expected;
         atomic.swap = desired;
         return target().post(atomic);
+    }
+
+    /// Stores an aligned word whole, after all that this QP has written before.
+    decltype(auto) atomic_write(RemoteAddress word, std::uint64_t value,
+                                const SendOptions& options = {}) noexcept {
+        const Buffers none;
+        SendRequest atomic = request(Opcode::atomic_write, none, word, options);
+        atomic.swap = value;
+        return target().post(atomic);
+    }
+
+    /// Completes once this QP's earlier writes to those bytes, or with no `length` to their whole
+    /// region, are visible to all. That region and the peer's QP need Access::flush_global.
+    decltype(auto) flush(RemoteAddress start, std::optional<std::uint32_t> length = {},
+                         const SendOptions& options = {}) noexcept {
+        const Buffers none;
+        SendRequest flushing = request(Opcode::flush, none, start, options);
+        flushing.immediate = SOFTHCA_FLUSH_GLOBAL | (length ? 0 : SOFTHCA_FLUSH_WHOLE_REGION);
+        flushing.compare_add = length.value_or(0);
+        return target().post(flushing);
     }
 
     /// See MemoryWindow::next_binding().

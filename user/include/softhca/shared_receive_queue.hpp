@@ -16,7 +16,7 @@ struct SrqOptions {
     /// An XRC SRQ has both of these, and a plain one neither.
     const XrcDomain* xrc_domain = nullptr;
     CompletionQueue* cq = nullptr;
-    /// Drops this queue's lock: only one thread at a time may post to it.
+    /// Drops this queue's lock: only one thread at a time may post to it or resize it.
     bool single_threaded = false;
     /// What its events carry; by default a value unique to it.
     std::optional<std::uint64_t> cookie{};
@@ -40,7 +40,7 @@ struct SrqState {
     Object object;
     std::uint64_t cookie = 0;
     std::uint32_t number = 0;
-    std::uint32_t max_wr = 0;
+    std::atomic<std::uint32_t> max_wr = 0;
     std::uint32_t max_sge = 0;
 };
 
@@ -126,6 +126,33 @@ public:
         request.srq_limit = limit;
         state_->context->execute("set an SRQ's limit", {IB_USER_VERBS_CMD_MODIFY_SRQ, request},
                                  "it is above the queue's size");
+    }
+
+    /// Makes room for at least `max_wr` receives, while it is in use. It never shrinks.
+    void resize(std::uint32_t max_wr) {
+        constexpr std::uint32_t max_wr_bit = 1 << 0;
+        constexpr std::string_view action = "resize an SRQ";
+        const detail::Context& context = *state_->context;
+        context.require(Features::resize_srq, action);
+        if (state_->queue.is_inherited())
+            context.refuse(EPERM, action, detail::inherited_queue.cause);
+
+        ib_uverbs_modify_srq request{};
+        request.srq_handle = handle();
+        request.attr_mask = max_wr_bit;
+        request.max_wr = max_wr;
+        softhca_srq_resp rings{};
+        auto room = std::make_unique<detail::LaterRing>();
+        const std::lock_guard guard(state_->queue.lock);
+        int error = context.driver->execute({IB_USER_VERBS_CMD_MODIFY_SRQ, request, {}, {}, rings});
+        if (error == 0)
+            error = state_->queue.grow(rings.ring, room);
+        if (error != 0)
+            context.refuse(error, action,
+                           error == ENOMEM
+                               ? detail::memlock_advice()
+                               : fmt::format("it may have 1 to {} receives", int{SOFTHCA_MAX_WR}));
+        state_->max_wr = rings.ring.entries / 2;
     }
 
     /// Leaves this empty. After an error, such as EBUSY, the queue is as it was.

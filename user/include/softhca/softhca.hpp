@@ -5,6 +5,7 @@
 #include <softhca/address_handle.hpp>
 #include <softhca/completion_queue.hpp>
 #include <softhca/device.hpp>
+#include <softhca/device_memory.hpp>
 #include <softhca/error.hpp>
 #include <softhca/format.hpp>
 #include <softhca/memory.hpp>

@@ -33,8 +33,17 @@ enum class Features : std::uint64_t {
     relaxed_mr = SOFTHCA_FEATURE_RELAXED_MR,
     cm = SOFTHCA_FEATURE_CM,
     dmasync = SOFTHCA_FEATURE_DMASYNC,
+    odp = SOFTHCA_FEATURE_ODP,
+    dmabuf = SOFTHCA_FEATURE_DMABUF,
+    dm = SOFTHCA_FEATURE_DM,
+    flush = SOFTHCA_FEATURE_FLUSH,
+    atomic_write = SOFTHCA_FEATURE_ATOMIC_WRITE,
+    resize_srq = SOFTHCA_FEATURE_RESIZE_SRQ,
+    importing = SOFTHCA_FEATURE_IMPORT,
+    port_speed = SOFTHCA_FEATURE_PORT_SPEED,
     all = mapped_rings | direct | ud | uc | srq | xrc | atomics | mw | multicast | timestamps |
-          resize_cq | rereg_mr | relaxed_mr | cm | dmasync,
+          resize_cq | rereg_mr | relaxed_mr | cm | dmasync | odp | dmabuf | dm | flush |
+          atomic_write | resize_srq | importing | port_speed,
 };
 
 enum class Access : std::uint32_t {
@@ -45,6 +54,9 @@ enum class Access : std::uint32_t {
     remote_atomic = 1 << 3,
     mw_bind = 1 << 4,
     zero_based = 1 << 5,
+    on_demand = 1 << 6, ///< Pins nothing: requests use what the addresses map at the time.
+    flush_global = 1 << 8,
+    flush_persistent = 1 << 9, ///< Only a QP can have it: no memory of ours is persistent.
     relaxed_ordering = 1 << 20,
     remote = remote_write | remote_read | remote_atomic,
     all = local_write | remote,
@@ -73,6 +85,8 @@ enum class Opcode : std::uint32_t {
     local_invalidate,
     bind_window,
     send_with_invalidate,
+    flush = 14,
+    atomic_write,
 };
 
 enum class SendFlags : std::uint32_t {
@@ -111,6 +125,8 @@ enum class CompletionOpcode : std::uint8_t {
     fetch_add,
     bind_window,
     local_invalidate,
+    flush = 8,
+    atomic_write,
     receive = 128,
     receive_write_with_immediate,
 };

@@ -52,11 +52,11 @@ struct SendRequest {
     /// With inline_data the addresses are pointers, and the keys are ignored.
     std::span<const Sge> sges{};
     RemoteAddress remote{};
-    /// Four bytes that are carried as they are, or the key to invalidate.
+    /// Four bytes that are carried as they are; the key to invalidate; a flush's softhca_flush.
     std::uint32_t immediate = 0;
-    std::uint32_t srq_number = 0; ///< XRC: the SRQ at the other end.
-    std::uint64_t compare_add = 0;
-    std::uint64_t swap = 0;
+    std::uint32_t srq_number = 0;  ///< XRC: the SRQ at the other end.
+    std::uint64_t compare_add = 0; ///< Or the length of a flush.
+    std::uint64_t swap = 0;        ///< Or the value of an atomic write.
     Destination destination{};
     WindowBinding binding{};
 };

@@ -25,6 +25,9 @@ inline std::string access_names(Access access) {
     add(Access::remote_atomic, "remote_atomic");
     add(Access::mw_bind, "mw_bind");
     add(Access::zero_based, "zero_based");
+    add(Access::on_demand, "on_demand");
+    add(Access::flush_global, "flush_global");
+    add(Access::flush_persistent, "flush_persistent");
     add(Access::relaxed_ordering, "relaxed_ordering");
     if (access != Access::none)
         add(access, fmt::format("{:#x}", raw(access)).c_str());
@@ -77,6 +80,9 @@ constexpr CauseText cause_text(unsigned cause) noexcept {
         return {"the key is already bound or registered", "key {0:#x}"};
     case SOFTHCA_CAUSE_KEY_EMPTY:
         return {"the region, or the type 2 window to be bound, has a length of 0", "key {0:#x}"};
+    case SOFTHCA_CAUSE_NOT_MAPPED:
+        return {"an on-demand address is not mapped, or not with that permission",
+                "key {0:#x}, address {1:#x}"};
     case SOFTHCA_CAUSE_QP_ACCESS:
         return {"the QP's access flags forbid the operation", "it lacks {2}"};
     case SOFTHCA_CAUSE_NO_RD_ATOMIC:
@@ -95,6 +101,8 @@ constexpr CauseText cause_text(unsigned cause) noexcept {
         return {"the XRC domain has no such SRQ", "number {1}"};
     case SOFTHCA_CAUSE_TOO_MANY_READS:
         return {"more reads and atomics were outstanding than max_dest_rd_atomic", "it is {1}"};
+    case SOFTHCA_CAUSE_BAD_FLUSH:
+        return {"the FLUSH has no placement type, or an unknown one or level", "it has {1:#x}"};
     case SOFTHCA_CAUSE_NO_RECEIVE:
         return {"the peer had no receive posted", "after {1} retries"};
     case SOFTHCA_CAUSE_NO_ANSWER:

@@ -119,6 +119,13 @@ struct Context {
             refuse(error, action, error == EINVAL ? if_invalid : "");
     }
 
+    /// For methods that fail only for want of a device or of a valid argument.
+    void call(std::string_view action, unsigned object, unsigned method,
+              std::span<ib_uverbs_attr> attributes, std::string_view if_invalid = {}) const {
+        if (const int error = driver->method(object, method, attributes))
+            refuse(error, action, error == EINVAL || error == ENOENT ? if_invalid : "");
+    }
+
     void require(Features needed, std::string_view action) const {
         if (!has(features, needed))
             refuse(EOPNOTSUPP, action,
@@ -132,20 +139,26 @@ struct Context {
 /// in use, lasts until the device is closed.
 class Object {
 public:
+    /// In place of a command: device memory has only a method.
+    static constexpr std::uint32_t free_dm = ~0U;
+
     Object() = default;
-    Object(std::shared_ptr<Context> context, std::uint32_t handle,
-           ib_uverbs_write_cmds destroyer) noexcept
-        : context_(std::move(context)), handle_(handle), destroyer_(destroyer) {}
+    /// One that is `imported` is destroyed only by destroy().
+    Object(std::shared_ptr<Context> context, std::uint32_t handle, std::uint32_t destroyer,
+           bool imported = false) noexcept
+        : context_(std::move(context)), handle_(handle), destroyer_(destroyer),
+          imported_(imported) {}
     Object(Object&&) noexcept = default;
     Object& operator=(Object other) noexcept {
         std::swap(context_, other.context_);
         std::swap(handle_, other.handle_);
         std::swap(destroyer_, other.destroyer_);
+        std::swap(imported_, other.imported_);
         std::swap(birthplace_, other.birthplace_);
         return *this;
     }
     ~Object() {
-        if (const int error = destroy())
+        if (const int error = imported_ ? 0 : destroy())
             debug(Log::error, "{}: object {} outlives its owner (errno {})", context_->name,
                   handle_, error);
     }
@@ -174,6 +187,10 @@ public:
 
 private:
     int execute_destroyer(EventCounts* counts) noexcept {
+        if (destroyer_ == free_dm) {
+            std::array attributes{handle_attribute(UVERBS_ATTR_FREE_DM_HANDLE, handle_)};
+            return context_->driver->method(UVERBS_OBJECT_DM, UVERBS_METHOD_DM_FREE, attributes);
+        }
         const bool is_cq = destroyer_ == IB_USER_VERBS_CMD_DESTROY_CQ;
         if (!is_cq && destroyer_ != IB_USER_VERBS_CMD_DESTROY_QP &&
             destroyer_ != IB_USER_VERBS_CMD_DESTROY_SRQ)
@@ -190,7 +207,8 @@ private:
 
     std::shared_ptr<Context> context_;
     std::uint32_t handle_ = 0;
-    ib_uverbs_write_cmds destroyer_{};
+    std::uint32_t destroyer_ = 0;
+    bool imported_ = false;
     Birthplace birthplace_;
 };
 

@@ -67,7 +67,7 @@ struct Command {
 /// Its functions are virtual so that tests and benchmarks can stand in for the module.
 class Driver {
 public:
-    static constexpr std::size_t max_attributes = 12;
+    static constexpr std::size_t max_attributes = 16;
 
     /// `owned` is empty if the descriptor is only borrowed.
     Driver(int uverbs, Fd owned) noexcept : uverbs_(uverbs), owned_(std::move(owned)) {}
@@ -145,6 +145,14 @@ public:
         return mapping.map(file.get(), 0, wanted.mmap_size, wanted.writable != 0);
     }
 
+    int open_event_file(__u32& fd) const noexcept {
+        std::array events{handle_attribute(UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE, 0)};
+        const int error =
+            method(UVERBS_OBJECT_ASYNC_EVENT, UVERBS_METHOD_ASYNC_EVENT_ALLOC, events);
+        fd = static_cast<__u32>(events[0].data);
+        return error;
+    }
+
     int fd() const noexcept { return uverbs_; }
 
     /// From here on, every call gives EBADF.
@@ -168,10 +176,7 @@ private:
         if (const int error = method(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT, context))
             return error;
 
-        std::array events{handle_attribute(UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE, 0)};
-        const int error =
-            method(UVERBS_OBJECT_ASYNC_EVENT, UVERBS_METHOD_ASYNC_EVENT_ALLOC, events);
-        response.async_fd = static_cast<__u32>(events[0].data);
+        const int error = open_event_file(response.async_fd);
         std::memcpy(command.response.data, &response, sizeof(response));
         return error;
     }

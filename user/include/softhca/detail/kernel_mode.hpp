@@ -127,7 +127,7 @@ inline PostResult post_through_kernel(Driver& driver, const QpIdentity& qp, cons
     for (std::uint32_t position = first; accepted && position != first + count; ++position) {
         softhca_send_entry& entry = ring[position];
         if (qp.type == QpType::xrc_send || entry.opcode == SOFTHCA_OP_BIND_MW ||
-            entry.opcode == SOFTHCA_OP_LOCAL_INV) {
+            entry.opcode == SOFTHCA_OP_LOCAL_INV || entry.opcode >= SOFTHCA_OP_FLUSH) {
             accepted = command.flush() &&
                        command.count(post_whole_entry(driver, qp.number, entry, position));
             continue;

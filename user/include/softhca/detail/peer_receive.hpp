@@ -76,8 +76,9 @@ private:
     [[gnu::always_inline]] bool would_cross_limit() const noexcept {
         if ((lane_.grant.flags & SOFTHCA_LANE_SRQ) == 0)
             return false;
-        const std::uint32_t limit = load_relaxed(softhca_rq_ring_header(rq_)->limit);
-        return limit != 0 && softhca_rq_ring_is_low(rq_, position_, limit);
+        const softhca_rq_header* header = softhca_rq_ring_header(rq_);
+        const std::uint32_t limit = load_relaxed(header->limit);
+        return limit != 0 && softhca_rq_is_low(header, load_relaxed(entry_->ordinal), limit);
     }
 
     [[gnu::always_inline]] void fill_result(const SendRequest& request,

@@ -10,6 +10,12 @@
 
 namespace softhca::detail {
 
+/// One that a shared queue has gained by growing.
+struct LaterRing {
+    ReceiveRing ring;
+    std::unique_ptr<LaterRing> older;
+};
+
 /// Until it is opened, it refuses every post.
 class ReceiveQueue {
 public:
@@ -33,7 +39,7 @@ public:
         return open_ring(info, handle, max_sge);
     }
 
-    softhca_rq_header& header() const noexcept { return ring_.header(); }
+    softhca_rq_header& header() const noexcept { return newest_->header(); }
 
     bool is_inherited() const noexcept {
         return opened_ && context_.maps_rings() && !mapped_in_.is_here();
@@ -45,6 +51,22 @@ public:
             tail_ = load_relaxed(header().tail);
             posted_ = load_relaxed(header().posted);
         }
+    }
+
+    /// With the lock held: takes on the newest ring of a shared queue, unless it has. Pollers need
+    /// not stop, since the older rings stay. `room` is where to keep it. Returns an errno.
+    int grow(const softhca_ring_info& info, std::unique_ptr<LaterRing>& room) noexcept {
+        if (!mapped_in_.is_here() || info.entries <= newest_->size())
+            return 0;
+        if (const int error = room->ring.map(*context_.driver, info))
+            return error;
+        // The kernel's own start is out of date if an earlier attempt got only that far.
+        softhca_rq_ring_go_on(room->ring.view(), tail_, posted_);
+        room->older = std::move(later_rings_);
+        later_rings_ = std::move(room);
+        newest_ = &later_rings_->ring;
+        later_.store(later_rings_.get(), std::memory_order_release);
+        return 0;
     }
 
     template <class Next>
@@ -72,7 +94,7 @@ public:
     template <class DropToken>
     [[gnu::always_inline]] bool take(std::uint32_t position, bool timestamps,
                                      Completion& completion, DropToken drop_token) noexcept {
-        const softhca_ring_view ring = ring_.view();
+        const softhca_ring_view ring = ring_of(position).view();
         softhca_recv_entry& entry = *softhca_rq_ring_entry(ring, position);
         const __u64 slot = load_acquire(entry.slot);
         if (!is_done_at(slot, position)) [[unlikely]] {
@@ -105,9 +127,10 @@ public:
 
     /// For a purge: frees the entry if it holds a result of that QP.
     bool discard(std::uint32_t position, std::uint32_t qp_number) noexcept {
-        if (!softhca_rq_ring_is(ring_.view(), position, qp_number, SOFTHCA_PHASE_DONE))
+        const softhca_ring_view ring = ring_of(position).view();
+        if (!softhca_rq_ring_is(ring, position, qp_number, SOFTHCA_PHASE_DONE))
             return false;
-        softhca_rq_ring_free(ring_.view(), shared_, position);
+        softhca_rq_ring_free(ring, shared_, position);
         return true;
     }
 
@@ -115,6 +138,24 @@ private:
     static constexpr PostResult too_many_sges = invalid("the receive has more SGEs than its queue "
                                                         "was created for");
     static constexpr PostResult full{std::errc::not_enough_memory, 0, "the receive queue is full"};
+
+    [[gnu::always_inline]] const ReceiveRing& ring_of(std::uint32_t position) const noexcept {
+        const LaterRing* later = later_.load(std::memory_order_acquire);
+        for (; later; later = later->older.get())
+            [[unlikely]] {
+                if (softhca_rq_ring_holds(later->ring.view(), position))
+                    return later->ring;
+            }
+        return ring_;
+    }
+
+    /// Of a queue that has grown. The receives in its older rings count too.
+    [[gnu::noinline]] bool is_full_in_all() const noexcept {
+        std::uint32_t in_use = softhca_rq_ring_in_use(ring_.view());
+        for (const LaterRing* later = later_rings_.get(); later; later = later->older.get())
+            in_use += softhca_rq_ring_in_use(later->ring.view());
+        return in_use >= newest_->size() / 2;
+    }
 
     int open_ring(const softhca_ring_info& info, std::uint32_t handle,
                   std::uint32_t max_sge) noexcept {
@@ -131,14 +172,15 @@ private:
     }
 
     [[gnu::always_inline]] PostResult post_one(const ReceiveRequest& request) noexcept {
-        const softhca_ring_view ring = ring_.view();
+        const softhca_ring_view ring = newest_->view();
         const bool is_shared = shared_;
         std::uint32_t position = tail_;
         if (request.sges.size() > max_sge_) [[unlikely]]
             return too_many_sges;
         if (!is_shared && load_relaxed(*qp_state_) == raw(QpState::reset)) [[unlikely]]
             return invalid("the QP is in the reset state");
-        if (!softhca_rq_ring_reserve(ring, is_shared, posted_, &position)) [[unlikely]]
+        if ((is_shared && later_rings_ && is_full_in_all()) ||
+            !softhca_rq_ring_reserve(ring, is_shared, posted_, &position)) [[unlikely]]
             return full;
 
         // A consumer that is a lap behind may be reading these, and will lose its claim.
@@ -192,6 +234,10 @@ private:
     std::uint32_t posted_ = 0;
     const __u32* qp_state_ = nullptr;
     ReceiveRing ring_;
+    const ReceiveRing* newest_ = &ring_;
+    /// The newest first. The second is for pollers, who take no lock of ours.
+    std::unique_ptr<LaterRing> later_rings_;
+    std::atomic<const LaterRing*> later_{nullptr};
     const Context& context_;
     std::uint32_t handle_ = 0;
     std::uint32_t qp_number_ = 0;

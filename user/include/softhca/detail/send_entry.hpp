@@ -34,7 +34,8 @@ constexpr std::uint32_t opcodes_of(QpType type) noexcept {
         return connected;
     case QpType::rc:
     case QpType::xrc_send:
-        return connected | fetching_opcodes | opcode_set(Opcode::send_with_invalidate);
+        return connected | fetching_opcodes |
+               opcode_set(Opcode::send_with_invalidate, Opcode::flush, Opcode::atomic_write);
     default:
         return 0;
     }
@@ -42,7 +43,9 @@ constexpr std::uint32_t opcodes_of(QpType type) noexcept {
 
 constexpr std::uint32_t opcodes_lacking(Features features) noexcept {
     return (has(features, Features::atomics) ? 0 : atomic_opcodes) |
-           (has(features, Features::mw) ? 0 : opcode_set(Opcode::bind_window));
+           (has(features, Features::mw) ? 0 : opcode_set(Opcode::bind_window)) |
+           (has(features, Features::flush) ? 0 : opcode_set(Opcode::flush)) |
+           (has(features, Features::atomic_write) ? 0 : opcode_set(Opcode::atomic_write));
 }
 
 constexpr CompletionOpcode completion_opcode(Opcode opcode) noexcept {
@@ -60,6 +63,10 @@ constexpr CompletionOpcode completion_opcode(Opcode opcode) noexcept {
         return CompletionOpcode::local_invalidate;
     case Opcode::bind_window:
         return CompletionOpcode::bind_window;
+    case Opcode::flush:
+        return CompletionOpcode::flush;
+    case Opcode::atomic_write:
+        return CompletionOpcode::atomic_write;
     default:
         return CompletionOpcode::send;
     }
