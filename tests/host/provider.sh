@@ -27,10 +27,10 @@ loading_says() {
     [[ $output =~ $1 && $output != *$'\n'* ]]
 }
 
-# resize_cq, at 71 in the shortest table, is the last op that the provider sets.
+# unimport_pd, at 74 in the shortest table, is the last op that the provider sets.
 notices_every_insertion() {
     local index
-    for index in {0..71}; do
+    for index in {0..74}; do
         INSERT_OP_AT=$index loading_says 'declin.* is not where rdma-core' "$scratch/mock.so" ||
             return
     done

@@ -42,6 +42,11 @@ int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input
         all.device_cap_flags_ex = found.device_cap_flags_ex;
         all.completion_timestamp_mask = found.timestamp_mask;
         all.hca_core_clock = found.clock_khz;
+        const auto& paging = found.odp_caps.per_transport_caps;
+        all.odp_caps = {found.odp_caps.general_caps,
+                        {paging.rc_odp_caps, paging.uc_odp_caps, paging.ud_odp_caps}};
+        all.xrc_odp_caps = found.xrc_odp_caps;
+        all.max_dm_size = found.max_dm_size;
         all.phys_port_cnt_ex = found.phys_port_cnt;
         std::memset(attr, 0, size);
         std::memcpy(attr, &all, std::min(size, sizeof(all)));
@@ -76,6 +81,14 @@ int query_port(ibv_context* context, std::uint8_t number, ibv_port_attr* attr) n
     });
 }
 
+int query_port_speed(ibv_context* context, std::uint32_t number, std::uint64_t* speed) noexcept {
+    return to_errno([&] {
+        constexpr std::uint32_t unit = 100; // Mb/s
+        const auto port = static_cast<std::uint8_t>(std::min<std::uint32_t>(number, UINT8_MAX));
+        *speed = device_of(context)->port_speed(port) / unit;
+    });
+}
+
 int query_rt_values(ibv_context* context, ibv_values_ex* values) noexcept {
     return to_errno([&] {
         Device& device = *device_of(context);
@@ -100,25 +113,31 @@ void free_context(ibv_context* context) noexcept {
 
 std::vector<Implementation> all_ops() {
     std::vector<Implementation> ops{
-        {"free_context", free_context},
-        {"query_device_ex", query_device_ex},
-        {"query_port", query_port},
+        {"free_context", free_context},       {"query_device_ex", query_device_ex},
+        {"query_port", query_port},           {"query_port_speed", query_port_speed},
         {"query_rt_values", query_rt_values},
     };
-    for (const auto group : {memory_ops(), cq_ops(), queue_ops(), post_ops()})
+    for (const auto group : {memory_ops(), region_ops(), cq_ops(), queue_ops(), post_ops()})
         ops.insert(ops.end(), group.begin(), group.end());
     return ops;
 }
 
-void open_device(ibv_context* context) {
-    Library::get().set_ops(context, all_ops());
-    auto device = std::make_unique<Device>(Device::from_fd(context->cmd_fd));
-    context->num_comp_vectors = static_cast<int>(device->completion_vectors());
-    context->async_fd = detail::Internals::state(*device)->async_events.release();
-    device_of(context) = device.release();
+Device open_device(ibv_context* context) {
+    Device device = Device::from_fd(context->cmd_fd);
+    context->async_fd = detail::Internals::state(device)->async_events.release();
+    return device;
 }
 
-void* alloc_context(ibv_device* device, int cmd_fd, void* /*private_data*/) noexcept {
+/// libibverbs opens the event file of an imported context itself, afterwards.
+Device import_device(ibv_context* context) {
+    Device device = Device::import_fd(context->cmd_fd);
+    detail::Context& state = *detail::Internals::state(device);
+    state.async_events = {};
+    static_cast<detail::ImportedDriver&>(*state.driver).follow_event_file(context->async_fd);
+    return device;
+}
+
+void* make_context(ibv_device* device, int cmd_fd, Device (*open)(ibv_context*)) noexcept {
     const detail::NoCancellation guard;
     ibv_context* context = Library::get().new_context(device, cmd_fd);
     if (context == nullptr)
@@ -126,7 +145,9 @@ void* alloc_context(ibv_device* device, int cmd_fd, void* /*private_data*/) noex
 
     int error = ENOMEM;
     try {
-        open_device(context);
+        Library::get().set_ops(context, all_ops());
+        device_of(context) = std::make_unique<Device>(open(context)).release();
+        context->num_comp_vectors = static_cast<int>(device_of(context)->completion_vectors());
         return Library::get().start_of(context);
     } catch (const std::system_error& refusal) {
         // All that most programs would say is that they got no context.
@@ -137,6 +158,14 @@ void* alloc_context(ibv_device* device, int cmd_fd, void* /*private_data*/) noex
     free_context(context);
     errno = error;
     return nullptr;
+}
+
+void* alloc_context(ibv_device* device, int cmd_fd, void* /*private_data*/) noexcept {
+    return make_context(device, cmd_fd, open_device);
+}
+
+void* import_context(ibv_device* device, int cmd_fd) noexcept {
+    return make_context(device, cmd_fd, import_device);
 }
 
 abi::Device* alloc_device(void* /*sysfs_device*/) noexcept {
@@ -159,6 +188,7 @@ constexpr abi::Driver driver{
     .max_abi_version = SOFTHCA_ABI_MAJOR,
     .match_table = match_table.data(),
     .alloc_context = alloc_context,
+    .import_context = import_context,
     .alloc_device = alloc_device,
     .uninit_device = [](abi::Device* device) { delete device; },
 };

@@ -29,7 +29,8 @@ struct Witness {
     { #op, offsetof(verbs_context, context.ops._compat_##op) }
 #define EXTENDED(op)                                                                               \
     { #op, offsetof(verbs_context, op) }
-// Every op that the provider sets is here, or lies between two that are.
+// Every op that the provider sets is here, or lies before one that is, but for the three unimport
+// ops at the end, which have no public place.
 // clang-format off
 constexpr auto witnesses = std::to_array<Witness>({
     PUBLIC(alloc_mw), EXTENDED(alloc_parent_domain), COMPAT(alloc_pd), EXTENDED(alloc_td),
@@ -174,8 +175,10 @@ ibv_context* Library::new_context(ibv_device* device, int cmd_fd) const noexcept
 
 void Library::set_ops(ibv_context* context, std::span<const Implementation> ops) const noexcept {
     abi::OpTable table{};
-    for (const auto& [op, address] : ops)
-        table[op.index_in(*release_)] = address;
+    for (const auto& [op, address] : ops) {
+        if (op.is_in(*release_))
+            table[op.index_in(*release_)] = address;
+    }
     set_ops_(start_of(context), &table);
 }
 
@@ -187,6 +190,15 @@ void Library::delete_context(ibv_context* context) const noexcept {
 
 void* Library::start_of(ibv_context* context) const noexcept {
     return reinterpret_cast<std::byte*>(context) - context_offset_;
+}
+
+bool Library::set_function(abi::Qp& qp, abi::LaterFunction which,
+                           std::uintptr_t address) const noexcept {
+    const std::size_t offset =
+        offsetof(ibv_qp_ex, wr_abort) + static_cast<std::size_t>(which) * sizeof(void*);
+    if (offset < qp_mask_offset_)
+        std::memcpy(reinterpret_cast<std::byte*>(&qp) + offset, &address, sizeof address);
+    return offset < qp_mask_offset_;
 }
 
 void Library::mark_extended(abi::Qp& qp) const noexcept {

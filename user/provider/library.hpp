@@ -35,6 +35,8 @@ public:
     /// The verbs_context that ends with this ibv_context.
     void* start_of(ibv_context* context) const noexcept;
 
+    /// False if this release's ibv_qp_ex has no place for the function.
+    bool set_function(abi::Qp& qp, abi::LaterFunction which, std::uintptr_t address) const noexcept;
     /// Makes ibv_qp_to_qp_ex() accept the QP.
     void mark_extended(abi::Qp& qp) const noexcept;
 

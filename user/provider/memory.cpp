@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// The objects that have no queue: domains, memory regions and windows, and address handles.
+// The objects that have no queue: domains, memory windows and address handles.
 #include "objects.hpp"
 
 namespace softhca::provider {
@@ -9,21 +9,18 @@ namespace {
 /// and asks for nothing.
 constexpr std::uint32_t parent_domain_allows_unprotected = 1U << 2;
 
-template <class Handle>
-int destroy(Handle* handle) noexcept {
-    if (!is_intact(handle))
-        return report(ENOENT);
-    auto& object = outer(handle);
-    if (const auto error = object.owner.destroy())
-        return report(error.value());
-    delete &object;
-    return 0;
-}
-
 ibv_pd* alloc_pd(ibv_context* context) noexcept {
     return create<Pd>([&](Pd& pd) {
         pd.owner = std::make_shared<ProtectionDomain>(*device_of(context));
         set_identity<ibv_pd>(&pd, context, pd.owner->handle());
+    });
+}
+
+ibv_pd* import_pd(ibv_context* context, std::uint32_t handle) noexcept {
+    return create<Pd>([&](Pd& pd) {
+        pd.owner = std::make_shared<ProtectionDomain>(
+            ProtectionDomain::import_handle(*device_of(context), handle));
+        set_identity<ibv_pd>(&pd, context, handle);
     });
 }
 
@@ -65,40 +62,6 @@ int dealloc_td(ibv_td* td) noexcept {
     return 0;
 }
 
-void publish_keys(Mr& mr) noexcept {
-    mr.lkey = mr.owner.lkey();
-    mr.rkey = mr.owner.rkey();
-    mr.access = static_cast<int>(mr.owner.access());
-}
-
-ibv_mr* reg_mr(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova,
-               int access) noexcept {
-    return create<Mr>([&](Mr& mr) {
-        mr.owner = {
-            *checked(pd).owner, address, length, static_cast<Access>(access), {.iova = iova}};
-        set_identity<abi::Mr>(&mr, pd->context, mr.owner.handle());
-        publish_keys(mr);
-    });
-}
-
-int rereg_mr(abi::Mr* mr, int flags, ibv_pd* pd, void* address, std::size_t length,
-             int access) noexcept {
-    return to_errno([&] {
-        RegionChanges changes;
-        if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0)
-            changes.memory.emplace(static_cast<const std::byte*>(address), length);
-        if ((flags & IBV_REREG_MR_CHANGE_ACCESS) != 0)
-            changes.access = static_cast<Access>(access);
-        if ((flags & IBV_REREG_MR_CHANGE_PD) != 0) {
-            if (pd == nullptr || pd->context != mr->context)
-                detail::fail(EINVAL, "a region can move only to a PD of the same context");
-            changes.pd = checked(pd).owner.get();
-        }
-        checked(mr).owner.reregister(changes);
-        publish_keys(outer(mr));
-    });
-}
-
 ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) noexcept {
     return create<Mw>([&](Mw& mw) {
         mw.owner = {*checked(pd).owner, static_cast<WindowType>(type)};
@@ -129,13 +92,19 @@ ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* attr) noexcept {
 
 std::span<const Implementation> memory_ops() noexcept {
     static const Implementation ops[] = {
-        {"alloc_pd", alloc_pd},     {"alloc_parent_domain", alloc_parent_domain},
-        {"dealloc_pd", dealloc_pd}, {"alloc_td", alloc_td},
-        {"dealloc_td", dealloc_td}, {"reg_mr", reg_mr},
-        {"rereg_mr", rereg_mr},     {"dereg_mr", destroy<abi::Mr>},
-        {"alloc_mw", alloc_mw},     {"dealloc_mw", destroy<ibv_mw>},
-        {"create_ah", create_ah},   {"destroy_ah", destroy<ibv_ah>},
-        {"open_xrcd", open_xrcd},   {"close_xrcd", destroy<ibv_xrcd>},
+        {"alloc_pd", alloc_pd},
+        {"alloc_parent_domain", alloc_parent_domain},
+        {"dealloc_pd", dealloc_pd},
+        {"import_pd", import_pd},
+        {"unimport_pd", unimport<ibv_pd>},
+        {"alloc_td", alloc_td},
+        {"dealloc_td", dealloc_td},
+        {"alloc_mw", alloc_mw},
+        {"dealloc_mw", destroy_plain<ibv_mw>},
+        {"create_ah", create_ah},
+        {"destroy_ah", destroy_plain<ibv_ah>},
+        {"open_xrcd", open_xrcd},
+        {"close_xrcd", destroy_plain<ibv_xrcd>},
     };
     return ops;
 }

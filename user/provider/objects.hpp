@@ -9,6 +9,7 @@
 #include <span>
 
 #include <softhca/address_handle.hpp>
+#include <softhca/device_memory.hpp>
 #include <softhca/queue_pair.hpp>
 #include <softhca/shared_receive_queue.hpp>
 
@@ -17,12 +18,13 @@
 namespace softhca::provider {
 
 std::span<const Implementation> memory_ops() noexcept;
+std::span<const Implementation> region_ops() noexcept;
 std::span<const Implementation> cq_ops() noexcept;
 std::span<const Implementation> queue_ops() noexcept;
 std::span<const Implementation> post_ops() noexcept;
 
-/// Fills in the functions behind ibv_wr_*().
-void set_work_request_functions(ibv_qp_ex& qp) noexcept;
+/// Fills in the functions behind ibv_wr_*(). Returns the send_ops_flags that libibverbs lacks.
+std::uint64_t set_work_request_functions(abi::Qp& qp) noexcept;
 
 /// The context and the handle that an object was created with. Other providers give the kernel the
 /// public copies of these, so it answers ENOENT once a program has overwritten either.
@@ -43,6 +45,11 @@ struct Pd : ibv_pd {
 struct Mr : abi::Mr {
     Identity identity;
     MemoryRegion owner;
+};
+
+struct Dm : ibv_dm {
+    Identity identity;
+    DeviceMemory owner;
 };
 
 struct Mw : ibv_mw {
@@ -84,6 +91,7 @@ struct Qp : abi::Qp {
 // clang-format off
 inline Pd& outer(ibv_pd* pd) noexcept { return *static_cast<Pd*>(pd); }
 inline Mr& outer(abi::Mr* mr) noexcept { return *static_cast<Mr*>(mr); }
+inline Dm& outer(ibv_dm* dm) noexcept { return *static_cast<Dm*>(dm); }
 inline Mw& outer(ibv_mw* mw) noexcept { return *static_cast<Mw*>(mw); }
 inline Ah& outer(ibv_ah* ah) noexcept { return *static_cast<Ah*>(ah); }
 inline Xrcd& outer(ibv_xrcd* xrcd) noexcept { return *static_cast<Xrcd*>(xrcd); }
@@ -155,6 +163,24 @@ Object* create(Fill&& fill) noexcept {
         result = object.release();
     });
     return result;
+}
+
+/// Destroys an object that has no queue.
+template <class Handle>
+int destroy_plain(Handle* handle) noexcept {
+    if (!is_intact(handle))
+        return report(ENOENT);
+    auto& object = outer(handle);
+    if (const auto error = object.owner.destroy())
+        return report(error.value());
+    delete &object;
+    return 0;
+}
+
+/// Lets go of an imported object, which stays in the kernel.
+template <class Handle>
+void unimport(Handle* handle) noexcept {
+    delete &outer(handle);
 }
 
 /// Bits that verbs does not define give EINVAL, and those that softhca lacks EOPNOTSUPP.

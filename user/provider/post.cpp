@@ -56,7 +56,8 @@ bool is_type_2(const ibv_mw* mw) noexcept {
     request.remote.rkey = wr.wr.atomic.rkey;
     request.compare_add = wr.wr.atomic.compare_add;
     request.swap = wr.wr.atomic.swap;
-    return true;
+    // An ibv_send_wr has no place for the operands of these.
+    return request.opcode != Opcode::flush && request.opcode != Opcode::atomic_write;
 }
 
 template <class Request>
@@ -82,8 +83,9 @@ int post_send(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** bad) noexcept {
     if (result && wr == nullptr) [[likely]]
         return 0;
     if (result)
-        result = {std::errc::invalid_argument, result.posted,
-                  "num_sge is negative, or the window is not of type 2"};
+        result = {
+            std::errc::invalid_argument, result.posted,
+            "num_sge is negative, the window is not of type 2, or the opcode needs ibv_wr_*()"};
     return refuse(list, result, bad);
 }
 
@@ -186,6 +188,23 @@ void wr_fetch_add(ibv_qp_ex* qp, std::uint32_t rkey, std::uint64_t address,
     begin(qp, {.opcode = Opcode::fetch_add, .remote = {address, rkey}, .compare_add = addend});
 }
 
+void wr_atomic_write(ibv_qp_ex* qp, std::uint32_t rkey, std::uint64_t address,
+                     const void* bytes) noexcept {
+    std::uint64_t value = 0;
+    std::memcpy(&value, bytes, sizeof value);
+    begin(qp, {.opcode = Opcode::atomic_write, .remote = {address, rkey}, .swap = value});
+}
+
+void wr_flush(ibv_qp_ex* qp, std::uint32_t rkey, std::uint64_t address, std::size_t length,
+              std::uint8_t type, std::uint8_t level) noexcept {
+    if (type > (SOFTHCA_FLUSH_GLOBAL | SOFTHCA_FLUSH_PERSISTENT) || level > 1)
+        outer(qp).batch_error = EINVAL;
+    begin(qp, {.opcode = Opcode::flush,
+               .remote = {address, rkey},
+               .immediate = type | (level != 0 ? std::uint32_t{SOFTHCA_FLUSH_WHOLE_REGION} : 0U),
+               .compare_add = length});
+}
+
 void wr_bind_mw(ibv_qp_ex* qp, ibv_mw* mw, std::uint32_t rkey,
                 const ibv_mw_bind_info* info) noexcept {
     if (is_type_2(mw))
@@ -224,7 +243,7 @@ void wr_set_inline_list(ibv_qp_ex* qp, std::size_t count, const ibv_data_buf* li
 
 } // namespace
 
-void set_work_request_functions(ibv_qp_ex& qp) noexcept {
+std::uint64_t set_work_request_functions(abi::Qp& qp) noexcept {
     qp.wr_start = wr_start;
     qp.wr_complete = wr_complete;
     qp.wr_abort = wr_abort;
@@ -244,6 +263,13 @@ void set_work_request_functions(ibv_qp_ex& qp) noexcept {
     qp.wr_set_sge_list = wr_set_sge_list;
     qp.wr_set_inline_data = wr_set_inline_data;
     qp.wr_set_inline_data_list = wr_set_inline_list;
+
+    const auto lacking = [&](abi::LaterFunction which, auto* function, std::uint64_t flag) {
+        const auto address = reinterpret_cast<std::uintptr_t>(function);
+        return Library::get().set_function(qp, which, address) ? 0 : flag;
+    };
+    return lacking(abi::LaterFunction::atomic_write, wr_atomic_write, abi::with_atomic_write) |
+           lacking(abi::LaterFunction::flush, wr_flush, abi::with_flush);
 }
 
 std::span<const Implementation> post_ops() noexcept {

@@ -71,25 +71,31 @@ static_assert(base_ops.size() == 76 && std::ranges::is_sorted(base_ops));
 /// Longer than any release's table, so that a library with more ops reads only nulls.
 using OpTable = std::array<std::uintptr_t, 256>;
 
-/// One of base_ops. A name that is not there does not compile.
+/// One of base_ops or added_ops. A name that is in neither does not compile.
 class Op {
 public:
-    consteval Op(const char* name)
-        : index_(static_cast<std::size_t>(std::ranges::find(base_ops, name) - base_ops.begin())),
-          name_(base_ops.at(index_)) {}
+    consteval Op(const char* name) : name_(name) {
+        if (std::ranges::find(base_ops, name_) != base_ops.end())
+            return;
+        const auto* added = std::ranges::find(added_ops, name_, &AddedOp::name);
+        since_ = added_ops.at(static_cast<std::size_t>(added - added_ops.begin())).release;
+    }
 
     constexpr std::string_view name() const noexcept { return name_; }
+    constexpr bool is_in(const Release& release) const noexcept { return since_ <= release.first; }
 
     constexpr std::size_t index_in(const Release& release) const noexcept {
         const auto before = [&](const AddedOp& op) {
             return op.release <= release.first && op.name < name_;
         };
-        return index_ + static_cast<std::size_t>(std::ranges::count_if(added_ops, before));
+        return static_cast<std::size_t>(std::ranges::lower_bound(base_ops, name_) -
+                                        base_ops.begin() +
+                                        std::ranges::count_if(added_ops, before));
     }
 
 private:
-    std::size_t index_;
     std::string_view name_;
+    int since_ = 0;
 };
 
 struct MatchEntry {
@@ -132,9 +138,34 @@ struct Device : ibv_device {
 
 /// verbs_mr.
 struct Mr : ibv_mr {
-    int type; // 0 for an ordinary region
+    enum Type : int { ordinary = 0, imported = 2, dmabuf = 3 } type;
     int access;
 };
+
+/// ibv_mr_init_attr, for ibv_reg_mr_ex(). Debian 12's header is older.
+struct MrInit {
+    enum : std::uint64_t {
+        has_iova = 1 << 0,
+        has_address = 1 << 1,
+        has_fd = 1 << 2,
+        has_fd_offset = 1 << 3,
+        has_dmah = 1 << 4,
+    };
+
+    std::size_t length;
+    int access;
+    std::uint64_t comp_mask;
+    std::uint64_t iova;
+    void* address;
+    int fd;
+    std::uint64_t fd_offset;
+};
+
+/// The functions that later releases have added to ibv_qp_ex, by their place after wr_abort.
+enum class LaterFunction : std::size_t { atomic_write = 1, flush = 2 };
+/// Their bits in send_ops_flags.
+inline constexpr std::uint64_t with_flush = 1 << 11;
+inline constexpr std::uint64_t with_atomic_write = 1 << 12;
 
 /// verbs_qp. Its 32-bit comp_mask follows the library's ibv_qp_ex, which grew in releases that
 /// kept their number, so the place is found at run time.

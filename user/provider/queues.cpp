@@ -53,6 +53,10 @@ std::uint64_t supported_send_ops(ibv_qp_type type, Features features) noexcept {
         ops |= IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_SEND_WITH_INV;
     if (reliable && has(features, Features::atomics))
         ops |= IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+    if (reliable && has(features, Features::flush))
+        ops |= abi::with_flush;
+    if (reliable && has(features, Features::atomic_write))
+        ops |= abi::with_atomic_write;
     return ops;
 }
 
@@ -108,9 +112,9 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attr) noexcept {
                    IBV_QP_INIT_ATTR_MAX_TSO_HEADER | IBV_QP_INIT_ATTR_IND_TABLE |
                        IBV_QP_INIT_ATTR_RX_HASH);
         if ((attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) {
-            const auto ops = supported_send_ops(attr->qp_type, device_of(context)->features());
+            const auto ops = supported_send_ops(attr->qp_type, device_of(context)->features()) &
+                             ~set_work_request_functions(qp);
             check_bits("the QP's send_ops_flags", attr->send_ops_flags, ops, ~ops);
-            set_work_request_functions(qp);
             Library::get().mark_extended(qp);
         }
 
@@ -263,10 +267,17 @@ ibv_srq* create_srq(ibv_pd* pd, ibv_srq_init_attr* attr) noexcept {
 
 int modify_srq(ibv_srq* srq, ibv_srq_attr* attr, int mask) noexcept {
     return to_errno([&] {
-        if ((mask & ~IBV_SRQ_LIMIT) != 0)
-            detail::fail(EINVAL, "only the limit of an SRQ can be changed");
-        if (mask != 0)
-            checked(srq).owner.set_limit(attr->srq_limit);
+        check_bits("the SRQ's mask", static_cast<unsigned>(mask), IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT);
+        SharedReceiveQueue& queue = checked(srq).owner;
+        const bool limits = (mask & IBV_SRQ_LIMIT) != 0;
+        if ((mask & IBV_SRQ_MAX_WR) != 0) {
+            if (limits && attr->srq_limit > attr->max_wr)
+                detail::fail(EINVAL, "an SRQ's limit cannot be above its size");
+            queue.resize(attr->max_wr);
+            attr->max_wr = queue.max_wr();
+        }
+        if (limits)
+            queue.set_limit(attr->srq_limit);
     });
 }
 
