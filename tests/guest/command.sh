@@ -73,8 +73,8 @@ check_fails "add refuses a long name" 'too long' softhca add "$(printf 'x%.0s' {
 check_fails "remove names the HCAs that exist" "named 'mlx5_0'.*softhca0, softhca1" \
     softhca remove mlx5_0
 check_fails "features refuses an unknown HCA" "named 'mlx5_0'" softhca features mlx5_0 -xrc
-check_fails "features refuses an unknown feature" "named 'odp'.*xrc" \
-    softhca features softhca0 -xrc -odp
+check_fails "features refuses an unknown feature" "named 'dct'.*xrc" \
+    softhca features softhca0 -xrc -dct
 check_fails "features refuses a change with no sign" "'xrc' is not a change" \
     softhca features softhca0 -srq xrc
 check_fails "add needs root" 'run as root' as_nobody "$scratch/softhca" add softhca2

@@ -42,6 +42,8 @@ check_equal "rates are percentages or fractions" \
     "$(rules_from --drop 5% --duplicate 0.05 --corrupt --rate 0.0001% --seed 1)"
 check_equal "times have units" $'delay us=10000 ppm=1000000\nreorder us=10000 ppm=5000' \
     "$(rules_from --delay 10ms --reorder .5% --wait 10000us)"
+check_equal "page faults can be slow" "slow_paging us=5000 ppm=100000 qp=17" \
+    "$(rules_from --slow-paging 5ms --rate 10% --qp 17)"
 check_equal "filters are passed on" "drop nth=3 direction=rx qp=17 opcode=send mad_class=7" \
     "$(rules_from --drop --nth 3 --direction rx --qp 0x11 --opcode SEND --mad-class cm)"
 
@@ -59,6 +61,7 @@ refuses "'nan' is not a rate" fault add softhca0 --drop nan
 refuses "'10' is not a time" fault add softhca0 --delay 10
 refuses "'-1' is not a whole number" fault add softhca0 --drop --seed -1
 refuses "not one of send, write" fault add softhca0 --drop --opcode nak
+refuses "is for page faults" fault add softhca0 --slow-paging 1ms --opcode send
 refuses "not both" fault add softhca0 --drop 5% --nth 1
 refuses "name a fault" fault add softhca0 --seed 1
 refuses "takes no other option" fault add softhca0 --fatal --drop 1%

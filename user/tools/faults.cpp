@@ -21,12 +21,14 @@ namespace {
 using namespace std::literals;
 using Json = nlohmann::ordered_json;
 
-constexpr std::array actions{"drop"sv, "duplicate"sv, "delay"sv, "reorder"sv, "corrupt"sv};
+constexpr std::array actions{"drop"sv,    "duplicate"sv, "delay"sv,
+                             "reorder"sv, "corrupt"sv,   "slow-paging"sv};
 constexpr std::array one_shots{"fail-qp"sv, "overrun-send-cq"sv, "overrun-recv-cq"sv, "fatal"sv,
                                "fail-registration"sv};
 constexpr std::array directions{"tx"sv, "rx"sv};
-constexpr std::array opcodes{"send"sv,      "write"sv,         "read"sv, "cmp_swap"sv,
-                             "fetch_add"sv, "read_response"sv, "ack"sv,  "atomic_ack"sv};
+constexpr std::array opcodes{"send"sv,      "write"sv,     "read"sv,         "cmp_swap"sv,
+                             "fetch_add"sv, "flush"sv,     "atomic_write"sv, "read_response"sv,
+                             "ack"sv,       "atomic_ack"sv};
 constexpr std::array class_names{"smp"sv, "smp_directed"sv, "sa"sv, "pma"sv, "cm"sv};
 constexpr std::array<std::uint64_t, class_names.size()> class_numbers{0x01, 0x81, 0x03, 0x04, 0x07};
 
@@ -62,12 +64,18 @@ std::string common_settings(const Options& options) {
     return text;
 }
 
+/// Its value is a time, so only --rate gives it a rate.
+bool takes_time(std::string_view action) {
+    return action == "delay" || action == "slow-paging";
+}
+
 std::string rule_for(const std::string& action, const Options& options) {
     const std::string flag = "--" + action;
     const std::string& value = options.at(action);
     std::string rule = action;
+    std::ranges::replace(rule, '-', '_');
 
-    if (action == "delay")
+    if (takes_time(action))
         rule += fmt::format(" us={}", parse_time(flag, value, longest_hold).count());
     if (action == "reorder" && options.contains("wait"))
         rule +=
@@ -76,7 +84,7 @@ std::string rule_for(const std::string& action, const Options& options) {
     std::optional<std::uint64_t> ppm;
     if (options.contains("rate"))
         ppm = parse_rate("--rate", options.at("rate"));
-    if (action != "delay" && !value.empty())
+    if (!takes_time(action) && !value.empty())
         ppm = parse_rate(flag, value);
     if (ppm && options.contains("nth"))
         throw std::runtime_error("give a rate or --nth, not both");
@@ -96,9 +104,13 @@ void add_rules(const Hca& hca, const Options& options) {
                                              fmt::join(one_shots, ", --")));
     if (options.contains("wait") && !options.contains("reorder"))
         throw std::runtime_error("--wait goes only with --reorder");
+    for (const char* filter : {"direction", "opcode", "mad-class"})
+        if (options.contains("slow-paging") && options.contains(filter))
+            throw std::runtime_error(
+                fmt::format("--{} chooses packets, and --slow-paging is for page faults", filter));
     const auto takes_shared_rate = [&](std::string_view action) {
         const auto value = option(options, action);
-        return value && (action == "delay" || value->empty());
+        return value && (takes_time(action) || value->empty());
     };
     if (options.contains("rate") && std::ranges::none_of(actions, takes_shared_rate))
         throw std::runtime_error("--rate would have no effect: each fault has a rate of its own");

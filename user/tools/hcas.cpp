@@ -102,7 +102,9 @@ void change_features(const std::string& name, const std::vector<std::string>& ch
     if (!changes.empty())
         write_file(file, fmt::to_string(fmt::join(changes, " ")),
                    {{EINVAL, "the loaded module is older than this command, and does not know "
-                             "one of these features"}});
+                             "one of these features"},
+                    {EOPNOTSUPP, "this kernel's RDMA core lacks one of these features: flush needs "
+                                 "Linux 6.2"}});
     fmt::print("{}\n", read_file(file));
 }
 

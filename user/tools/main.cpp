@@ -138,6 +138,7 @@ void declare_fault_options(CLI::App* add) {
     add_value(add, "--reorder", "[RATE]", "Let the next packet overtake")->expected(0, 1);
     add_value(add, "--corrupt", "[RATE]", "Flip a bit, so that the ICRC fails")->expected(0, 1);
     add_value(add, "--delay", "TIME", "Deliver packets late, as in 10ms or 10000us");
+    add_value(add, "--slow-paging", "TIME", "Add this to each page fault of on-demand memory");
     add_value(add, "--rate", "RATE", "For faults without their own, as in 5% or 0.05 (100%)");
     add_value(add, "--nth", "N", "Hit only the N-th packet that matches");
     add_value(add, "--seed", "N", "Chooses the packets that a rate hits (0)");
