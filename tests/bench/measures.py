@@ -77,12 +77,13 @@ def pair(port: int, server: list[str], client: list[str]) -> str:
 
 
 def perftest(program: str, size: int, column: int, subject: str) -> float:
+    """The program may come with options."""
     # Enough to last some tenths of a second at the subject's speed.
     most, volume = {"direct": (400_000, 1024), "engine": (60_000, 512)}.get(subject, (15_000, 64))
     if program.endswith("lat"):
         most, volume = most // 4, volume // 4
     count = max(20, min(most, volume * MIB // size))
-    command = [*setting(subject), program, "-F", "-n", str(count)]
+    command = [*setting(subject), *program.split(), "-F", "-n", str(count)]
     command += [] if "atomic" in program else ["-s", str(size)]
     command += ["-R"] if subject == "siw" else []
     client, server = devices(subject)
@@ -140,6 +141,10 @@ def scale_cost(what: str, subject: str) -> float:
     return float(output_of([*setting(subject), "scale_costs", what], "0,1"))
 
 
+def on_demand_cost(what: str, _subject: str) -> float:
+    return float(output_of(["on_demand_costs", what], "0,1"))
+
+
 def shared_qp(subject: str) -> float:
     return float(output_of([*setting(subject), "shared_qp", *devices(subject)], "0,1"))
 
@@ -158,6 +163,9 @@ def measures() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
     yield "message rate", everyone, message_rate
     for program in ["ib_write_bw", "ib_read_bw", "ib_send_bw"]:
         yield f"{program} {MIB}", everyone, partial(bandwidth, program, MIB)
+        yield f"{program} {MIB} --odp", ["engine"], partial(bandwidth, f"{program} --odp", MIB)
+    for what in ["time", "memory"]:
+        yield f"on-demand {what}", ["engine"], partial(on_demand_cost, what)
     yield "limit", ["line", "memcpy", "kernel-copy"], limit
     yield "tag_lat 8", [*SOFTHCA, "shared memory"], partial(ucx, "tag_lat", 8, 50_000, 3)
     yield f"tag_bw {MIB}", [*SOFTHCA, "shared memory"], partial(ucx, "tag_bw", MIB, 1000, 5)

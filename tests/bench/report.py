@@ -42,6 +42,12 @@ ROWS = [
     Row("`ib_write_bw`, 1 MiB (MiB/s)", f"ib_write_bw {MIB}", COPY_TARGETS, False),
     Row("`ib_read_bw`, 1 MiB (MiB/s)", f"ib_read_bw {MIB}", COPY_TARGETS, False),
     Row("`ib_send_bw`, 1 MiB (MiB/s)", f"ib_send_bw {MIB}", COPY_TARGETS, False),
+    *(
+        Row(f"`{name} --odp`, 1 MiB (MiB/s)", f"{name} {MIB} --odp", (None, ("pinned", 0.7)), False)
+        for name in ("ib_write_bw", "ib_read_bw", "ib_send_bw")
+    ),
+    Row("Time to register 1 TiB on demand (% of 1 MiB's)", "on-demand time", (None, None)),
+    Row("Memory to register 1 TiB on demand (% of 1 MiB's)", "on-demand memory", (None, None)),
     Row("UCX `tag_lat`, 8 B (µs)", "tag_lat 8", (("shared memory", 0.5), None)),
     Row("UCX `tag_bw`, 1 MiB (MiB/s)", f"tag_bw {MIB}", (("shared memory", 1), None), False),
     Row("SEND among 1,000 idle QPs (% of its time alone)", "idle-qps", CROWD_TARGETS),
@@ -90,6 +96,8 @@ def yardstick(runs: Runs, row: Row, path: str, name: str) -> list[float] | None:
         return peers[0 if row.lower_is_better else -1] if peers else None
     if name == "alone":
         return [100]
+    if name == "pinned":
+        return runs.get(row.measure.removesuffix(" --odp"), {}).get(path)
     return subjects.get(name) or runs.get("limit", {}).get(name)
 
 
