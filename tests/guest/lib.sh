@@ -128,6 +128,14 @@ port_active() {
     grep -qs ACTIVE "/sys/class/infiniband/$1/ports/1/state"
 }
 
+# on_demand COMMAND...: COMMAND succeeds, and the HCAs take page faults meanwhile.
+on_demand() {
+    local files=(/sys/class/infiniband/softhca[01]/ports/1/hw_counters/page_faults) before
+    before=$(cat "${files[@]}")
+    "$@" || return
+    [[ $(cat "${files[@]}") != "$before" ]] || ! echo "there was no page fault"
+}
+
 # was_direct DIRECT MISSES: at least 95% of the requests that could take a lane did.
 was_direct() {
     echo "of the eligible requests, $1 took a lane and $(($2 > 0 ? $2 : 0)) did not"

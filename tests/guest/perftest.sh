@@ -15,3 +15,8 @@ for mode in direct doorbell; do
 done
 check_perftest kernel RC ib_send_lat
 check_perftest kernel RC ib_write_bw
+
+# Its buffer is on demand, so nothing goes direct.
+for program in ib_{send,write,read}_bw; do
+    check "$program --odp" on_demand takes_path doorbell $perftest_rounds perftest "$program" --odp
+done

@@ -54,6 +54,7 @@ struct Setup {
     std::uint8_t retry_count = 7;
     std::uint32_t depth = 256;
     std::size_t memory = 256 << 10;
+    softhca::Access access = softhca::Access::all | softhca::Access::mw_bind;
     bool global = false;
     std::string near = "softhca0";
     std::string far = "softhca1";
@@ -65,7 +66,7 @@ constexpr std::uint32_t first_psn = 0xfffff0;
 struct End {
     End(const std::string& hca, const Setup& setup)
         : device(softhca::Device::open(hca)), cq(device, {.entries = 2 * setup.depth}),
-          memory(setup.memory) {
+          memory(setup.memory), region(pd.register_memory(memory.span(), setup.access)) {
         renew_qp(setup);
     }
 
@@ -89,7 +90,7 @@ struct End {
         qp.modify({.state = QpState::init,
                    .pkey_index = 0,
                    .port = 1,
-                   .access = softhca::Access::remote});
+                   .access = softhca::Access::remote | softhca::Access::flush_global});
         qp.modify({.state = QpState::rtr,
                    .address = address,
                    .path_mtu = setup.mtu,
@@ -136,8 +137,7 @@ struct End {
     softhca::ProtectionDomain pd{device};
     softhca::CompletionQueue cq;
     host::Pages memory;
-    softhca::MemoryRegion region =
-        pd.register_memory(memory.span(), softhca::Access::all | softhca::Access::mw_bind);
+    softhca::MemoryRegion region;
     softhca::QueuePair qp;
 };
 

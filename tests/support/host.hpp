@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -27,6 +28,15 @@ inline const std::size_t page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
 
 [[noreturn]] inline void fail(int error, const std::string& what) {
     throw std::system_error(error, std::generic_category(), what);
+}
+
+/// Whether the kernel is of that release or a later one.
+inline bool is_linux(unsigned long major, unsigned long minor) {
+    utsname system{};
+    uname(&system);
+    char* rest = nullptr;
+    const auto first = std::strtoul(system.release, &rest, 10);
+    return std::pair{first, std::strtoul(rest + 1, nullptr, 10)} >= std::pair{major, minor};
 }
 
 /// How long to wait for what should happen at once.

@@ -14,7 +14,7 @@ for mode in direct doorbell; do
 done
 check "pins and objects are back at baseline" returns_to_baseline
 
-# The module has no threads: whatever it does of itself is a work item or a timer.
+# With no real-time program, whatever the module does of itself is a work item or a timer.
 tracing=/sys/kernel/tracing/instances/softhca-test
 mkdir "$tracing" && at_exit rmdir "$tracing"
 for event in workqueue/workqueue_execute_start timer/{timer,hrtimer}_expire_entry; do

@@ -9,10 +9,12 @@ require ucx_verify
 
 verify=("${unprivileged[@]}" "$(public_copy ucx_verify)")
 
-plan 3
+plan 4
 check "tag, put, get and atomics over rc_verbs, on the direct path" mostly_direct \
     moves 3000000 softhca0 softhca1 "${verify[@]}" rc_v softhca0 softhca1
 check "the same through the engine" \
     moves 3000000 softhca0 softhca1 env SOFTHCA_DIRECT=0 "${verify[@]}" rc_v softhca0 softhca1
 check "the same over ud_verbs" \
     moves 3000000 softhca0 softhca1 "${verify[@]}" ud_v softhca0 softhca1
+check "the same with on-demand registration" on_demand moves 3000000 softhca0 softhca1 \
+    env UCX_IB_REG_METHODS=odp "${verify[@]}" rc_v softhca0 softhca1

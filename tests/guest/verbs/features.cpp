@@ -47,6 +47,15 @@ const Feature features[] = {
      [](const Node& node) { node.context->create_cq({.timestamps = true}); }},
     {"resize_cq", nullptr, [](const Node& node) { node.send_cq->resize(512); }},
     {"rereg_mr", nullptr, [](const Node& node) { node.mr->reregister({.access = full_access}); }},
+    {"odp", nullptr,
+     [](const Node& node) {
+         node.pd->register_memory(node.memory.data(), 8, IBV_ACCESS_ON_DEMAND);
+     }},
+    {"resize_srq",
+     [](const ibv_device_attr& device) {
+         return bool(device.device_cap_flags & IBV_DEVICE_SRQ_RESIZE);
+     },
+     [](const Node& node) { node.pd->create_srq({})->resize(100); }},
 };
 
 } // namespace

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 // What libibverbs has and the runtime does not: iterated polling, extended creation, ibv_wr_abort.
+#include "support/udmabuf.hpp"
 #include "support/verbs/libibverbs.hpp"
 #include "support/verbs/rig.hpp"
 
@@ -210,4 +211,26 @@ TEST_CASE("ibv_post_send refuses what is not a request") {
     CHECK(refusal(IBV_WR_RDMA_WRITE, 1U << 7, 1) == EINVAL);
     CHECK(refusal(IBV_WR_RDMA_READ, IBV_SEND_INLINE, 1) == EINVAL);
     CHECK(pair.a.run(write_wr(1, {local}, pair.b.remote(0))) == success);
+}
+
+TEST_CASE("ibv_reg_dmabuf_mr takes a dma-buf, and no other file") {
+    const host::SpareHca spare;
+    spare.set("features", "+dmabuf");
+    const Pair pair{Setting{Api::wr}.on(spare.name)};
+    const auto register_fd = [&](int fd) {
+        return std::unique_ptr<ibv_mr, int (*)(ibv_mr*)>{
+            ibv_reg_dmabuf_mr(unwrap(*pair.b.pd), 0, 4096, 0x5000'0000, fd, full_access),
+            ibv_dereg_mr};
+    };
+    const bool refused = !register_fd(pair.a.channel->fd()) && errno == EINVAL;
+    CHECK(refused);
+    if (!host::Udmabuf::is_in_kernel())
+        return;
+
+    const host::Udmabuf buffer{host::page};
+    const auto region = register_fd(buffer.fd());
+    REQUIRE(region);
+    pair.a.store(0, pattern(4096));
+    CHECK(pair.a.run(write_wr(1, {pair.a.at(0, 4096)}, {0x5000'0000, region->rkey})) == success);
+    CHECK(std::string_view(buffer.data(), 4096) == pattern(4096));
 }

@@ -52,7 +52,6 @@ TEST_CASE("registration checks its arguments") {
     CHECK(ERRNO_OF(pd.register_memory(start, 8, IBV_ACCESS_REMOTE_WRITE)) == EINVAL);
     CHECK(ERRNO_OF(pd.register_memory(start, 8, IBV_ACCESS_REMOTE_ATOMIC)) == EINVAL);
     CHECK(ERRNO_OF(pd.register_memory(start, 8, 1U << 19)) == EINVAL);
-    CHECK(ERRNO_OF(pd.register_memory(start, 8, IBV_ACCESS_ON_DEMAND)) != 0);
     CHECK(ERRNO_OF(pd.register_memory(unmapped, 8, 0)) == EFAULT);
     CHECK(ERRNO_OF(pd.register_memory(read_only.data(), 8, IBV_ACCESS_LOCAL_WRITE)) == EFAULT);
     CHECK(ERRNO_OF(pd.register_memory(read_only.data(), 8, IBV_ACCESS_REMOTE_READ)) == 0);

@@ -1,38 +1,14 @@
 // SPDX-License-Identifier: MIT
 // SRQ and XRC.
-#include "support/verbs/rig.hpp"
+#include "support/verbs/xrc.hpp"
 
 #include <atomic>
+#include <future>
+#include <set>
 
 using namespace verbs;
 
 namespace {
-
-Request to_srq(Request request, std::uint32_t srq_num) {
-    request.srq_num = srq_num;
-    return request;
-}
-
-/// The receiving side of XRC: a domain, and an SRQ in it.
-struct XrcNode : Node {
-    XrcNode(const Setting& where, int fd)
-        : Node(where, where.second), xrcd(context->open_xrcd(fd, O_CREAT)), srq(make_srq()) {}
-
-    Owner<Srq> make_srq() const {
-        return pd->create_srq({.xrcd = xrcd.get(), .cq = recv_cq.get()});
-    }
-    Owner<Qp> accept(const End& sender) const {
-        auto target = make_qp({.type = IBV_QPT_XRC_RECV, .cap = {}, .xrcd = xrcd.get()});
-        bring_up(*target, IBV_QPT_XRC_RECV, sender.address());
-        bring_up(*sender.qp, IBV_QPT_XRC_SEND, {lid, target->number()});
-        return target;
-    }
-
-    Owner<Xrcd> xrcd;
-    Owner<Srq> srq;
-};
-
-const QpSpec xrc_sender{.type = IBV_QPT_XRC_SEND, .cap = {16, 0, 2, 0, 64}};
 
 /// A file to name a domain by, already unlinked.
 struct DomainFile : host::File {
@@ -245,4 +221,85 @@ TEST_CASE("processes share an XRC domain and its receive QP") {
     a.store(0, data);
     CHECK(a.run(to_srq(send_wr(1, {a.at(0, data.size())}), board->srq_num)) == success);
     CHECK(child.wait() == 0);
+}
+
+TEST_CASE("an SRQ grows around its receives, and keeps their order") {
+    const Each setting{Each::api_mode};
+    Pair pair{setting, {.srq = SrqSpec{.entries = 4}}};
+    const auto& a = pair.a;
+    const auto& b = pair.b;
+    std::uint64_t posted = 0, received = 0;
+    const auto fill = [&] {
+        while (b.srq->try_receive({{posted, {b.at(8 * posted, 8)}}}).count)
+            ++posted;
+        CHECK(posted - received == b.srq->query().max_wr);
+    };
+    const auto take = [&](std::uint64_t count) {
+        for (; count; --count, ++received) {
+            a.word(0) = ~received;
+            REQUIRE(a.run(send_wr(0, {a.at(0, 8)})) == success);
+            REQUIRE(b.received() == Outcome{received});
+            REQUIRE(b.word(8 * received) == ~received);
+        }
+    };
+
+    fill();
+    for (const unsigned entries : {6U, 30U}) {
+        take(1);
+        b.srq->resize(entries);
+        CHECK(b.srq->query().max_wr >= entries);
+        fill();
+    }
+    const auto size = b.srq->query().max_wr;
+    b.srq->resize(2);
+    CHECK(ERRNO_OF(b.srq->resize(1U << 30)) == EINVAL);
+    CHECK(b.srq->query().max_wr == size);
+
+    INFO("the limit counts the receives of every ring");
+    b.srq->set_limit(size - 1);
+    take(1);
+    CHECK(b.no_event());
+    take(1);
+    CHECK(b.event() == Event{IBV_EVENT_SRQ_LIMIT_REACHED, b.srq.get()});
+    take(posted - received);
+
+    INFO("the direct path returns");
+    const host::Counter direct{a.hca, "direct_requests"};
+    fill();
+    take(size);
+    CHECK((direct() > 0) == (setting.mode == Mode::direct));
+}
+
+TEST_CASE("an SRQ grows while several QPs send to it") {
+    const Each setting{Each::mode_only};
+    Pair pair{setting, {.node = {.cq_entries = 4096}, .srq = SrqSpec{.entries = 2}}};
+    const auto& a = pair.a;
+    const auto& b = pair.b;
+    const auto other = pair.add_connection();
+    constexpr std::uint64_t messages = 1000;
+
+    auto sender = std::async(std::launch::async, [&] {
+        for (std::uint64_t id = 0; id < messages; id += 2) {
+            post(*a.qp, with_imm(send_wr(id, {}), static_cast<std::uint32_t>(id)));
+            post(*other.first, with_imm(send_wr(id, {}), static_cast<std::uint32_t>(id + 1)));
+            if (a.sent(2) != Outcomes(2, {id}))
+                throw std::runtime_error("a SEND failed");
+        }
+    });
+    std::set<std::uint64_t> ids, immediates;
+    for (std::uint64_t posted = 0, done = 0; done < messages; ++done) {
+        if (done % 100 == 50)
+            b.srq->resize(2 * b.srq->query().max_wr);
+        // Few at a time, so that the sender keeps meeting the newest ring.
+        while (posted < done + 8 && b.srq->try_receive({{posted}}).count)
+            ++posted;
+        const auto completion = b.received();
+        REQUIRE(completion.status == success);
+        ids.insert(completion.wr_id);
+        immediates.insert(completion.imm_data);
+    }
+    sender.get();
+    CHECK(ids.size() == messages);
+    CHECK(immediates.size() == messages);
+    CHECK(empty(*b.recv_cq));
 }

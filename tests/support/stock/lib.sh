@@ -130,7 +130,7 @@ check_rdma_core_suite() {
     reserve_huge_pages
     for mode; do
         check "rdma-core's verbs tests pass, and only the pinned ones are skipped ($mode mode)" \
-            in_mode "$mode" "${suite[@]}" --passes 95
+            in_mode "$mode" "${suite[@]}" --passes 120
         tail -n 1 "$scratch/output" | diag
     done
     check "softhca0 gets an IP address" give_ip_address

@@ -131,6 +131,7 @@ struct Srq : ReceiveQueue {
     virtual std::uint32_t number() const = 0;
     virtual ibv_srq_attr query() = 0;
     virtual void set_limit(unsigned limit) = 0;
+    virtual void resize(unsigned entries) = 0;
 };
 
 struct Qp : ReceiveQueue {

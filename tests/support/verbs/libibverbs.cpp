@@ -238,6 +238,10 @@ struct IbvSrq : Wrapper<Srq, ibv_srq, ibv_destroy_srq> {
         ibv_srq_attr attr{0, 0, limit};
         check(ibv_modify_srq(raw, &attr, IBV_SRQ_LIMIT));
     }
+    void resize(unsigned entries) override {
+        ibv_srq_attr attr{entries, 0, 0};
+        check(ibv_modify_srq(raw, &attr, IBV_SRQ_MAX_WR));
+    }
     Posted try_receive(const std::vector<Receive>& list) override {
         return post_chain(list, raw, ibv_post_srq_recv);
     }

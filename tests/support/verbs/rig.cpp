@@ -229,7 +229,7 @@ ibv_qp_state state_of(Qp& qp) {
 Node::Node(const Setting& where, const std::string& hca_name, const NodeSpec& spec)
     : setting(where), hca(hca_name), context(where.open(hca)), lid(context->query_port().lid),
       pd(context->create_pd()), memory(spec.memory),
-      mr(pd->register_memory(memory.data(), memory.size(), full_access)),
+      mr(pd->register_memory(memory.data(), memory.size(), spec.access)),
       channel(context->create_channel()),
       send_cq(context->create_cq({spec.cq_entries, channel.get(), 0, spec.timestamps})),
       recv_cq(context->create_cq({spec.cq_entries, channel.get(), 0, spec.timestamps})) {}

@@ -132,6 +132,7 @@ struct NodeSpec {
     std::size_t memory = 32 * 1024;
     unsigned cq_entries = 256;
     bool timestamps = false;
+    unsigned access = full_access;
 };
 
 /// A context with registered memory, all zeros, and two CQs on one channel.

@@ -151,6 +151,7 @@ struct RuntimeSrq : Wrapper<Srq, softhca::SharedReceiveQueue> {
     std::uint32_t number() const override { return owned.number(); }
     ibv_srq_attr query() override { return std::bit_cast<ibv_srq_attr>(owned.query()); }
     void set_limit(unsigned limit) override { owned.set_limit(limit); }
+    void resize(unsigned entries) override { owned.resize(entries); }
     Posted try_receive(const std::vector<Receive>& list) override {
         return post_receives(owned, list);
     }
