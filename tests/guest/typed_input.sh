@@ -75,7 +75,7 @@ check_equal "--version is the project's" \
 
 check_equal "the name of a subcommand may be capitals" 'a --b' \
     "$(softhca RUN -- echo a --b 2>/dev/null)"
-check "that of the runner too" grep '^Usage: softhca vm' <(softhca VM --help)
+check_equal "that of the runner too" "$(softhca vm --help 2>&1)" "$(softhca VM --help 2>&1)"
 check_equal "variables are read like other values" '1 0' "$(
     SOFTHCA_MODE=$'Kernel\r' SOFTHCA_DIRECT=$' 1\r' SOFTHCA_MAP_AFTER=$'3\r' SOFTHCA_DEBUG=$'DEVICE\r' \
         ibv_devinfo -d softhca0 2>&1 | awk '/features:/ { n++; m += /mapped_rings/ } END { print n, m }'

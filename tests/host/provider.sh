@@ -27,10 +27,10 @@ loading_says() {
     [[ $output =~ $1 && $output != *$'\n'* ]]
 }
 
-# unimport_pd, at 74 in the shortest table, is the last op that the provider sets.
+# resize_cq, at 71 in the shortest table, is the last op whose place the provider can see.
 notices_every_insertion() {
     local index
-    for index in {0..74}; do
+    for index in {0..71}; do
         INSERT_OP_AT=$index loading_says 'declin.* is not where rdma-core' "$scratch/mock.so" ||
             return
     done

@@ -367,8 +367,8 @@ TEST_CASE("values format as words") {
     CHECK(fmt::format("{:>5}|{}|{}|{}", QpState::rts, QpType::xrc_receive, Status{99},
                       Status::general_error) == "  RTS|XRC_RECV|99|general error");
     CHECK(fmt::format("{}", Gid{{0xfe, 0x80, 1}}) == "fe80:0100:0000:0000:0000:0000:0000:0000");
-    CHECK(fmt::format("{}", QpAttributes{.state = QpState::init, .access = Access{0x103}}) ==
-          "{state INIT, access local_write|remote_write|0x100}");
+    CHECK(fmt::format("{}", QpAttributes{.state = QpState::init, .access = Access{0x10003}}) ==
+          "{state INIT, access local_write|remote_write|0x10000}");
     const softhca_explain record{0, 0x1234, 4};
     CHECK(detail::describe_cause(SOFTHCA_CAUSE_KEY_ACCESS, &record) ==
           "the key lacks an access right (key 0x1234 lacks remote_read)");

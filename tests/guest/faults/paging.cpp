@@ -78,7 +78,8 @@ struct Swap {
 };
 
 std::uint64_t region_counter(const std::string& name) {
-    const std::string command = "rdma statistic show mr link softhca1 | grep -o '" + name + " .*'";
+    const std::string command =
+        "rdma statistic show mr | grep softhca1 | grep -o '" + name + " .*'";
     // NOLINTNEXTLINE(cert-env33-c)
     const std::unique_ptr<FILE, int (*)(FILE*)> output{popen(command.c_str(), "r"), pclose};
     char line[200]{};
@@ -154,7 +155,8 @@ TEST_CASE("a page fault that waits holds up only its own QP") {
     End& slow_end = GENERATE(true, false) ? pair.near : pair.far;
     const SlowPage slow{slow_end.memory.data() + last};
 
-    second.near.read(pair.near.region.slice(last, 8), pair.far.region.remote(last)).check();
+    second.near.read(pair.near.region.slice(last, 8), pair.far.region.remote(last), {.id = 0})
+        .check();
     REQUIRE(slow.is_awaited());
     pair.exercise(20'000);
     CHECK(second.cq.poll().empty());
@@ -177,7 +179,8 @@ TEST_CASE("a rule makes page faults slow, and prefetched pages take none") {
     End& far = pair.far;
     const Rules rules{"slow_paging us=60000000", "softhca1"};
     const auto write_at = [&](std::size_t page) {
-        pair.near.qp.write(pair.near.region.slice(0, 8), far.region.remote(page * host::page))
+        pair.near.qp
+            .write(pair.near.region.slice(0, 8), far.region.remote(page * host::page), {.id = 0})
             .check();
     };
     const auto prefetch = [&](std::size_t page, Prefetch what, bool wait = true) {
@@ -283,7 +286,8 @@ TEST_CASE("on-demand pages go to swap, and come back for a request") {
     };
 
     for (std::uint64_t round = 0; round < 3; ++round) {
-        pair.near.qp.fetch_add(pair.near.region.slice(0, 8), far.region.remote(), 1).check();
+        pair.near.qp.fetch_add(pair.near.region.slice(0, 8), far.region.remote(), 1, {.id = 0})
+            .check();
         pair.near.succeed(0);
         CHECK(pair.near.word(0) == round);
         REQUIRE(is_resident());
@@ -343,7 +347,7 @@ TEST_CASE("no request meets a stale page while pages are unmapped, moved, swappe
                 .write(near.region.slice(size, 8), anywhere(), {.id = 2})
                 .submit()
                 .check();
-        near.qp.fetch_add(near.region.slice(0, 8), pair.far.region.remote(), 1).check();
+        near.qp.fetch_add(near.region.slice(0, 8), pair.far.region.remote(), 1, {.id = 0}).check();
 
         for (std::size_t index = 0; index < connections.size(); ++index) {
             Second& connection = connections[index];

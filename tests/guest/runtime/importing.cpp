@@ -35,7 +35,7 @@ TEST_CASE("another process imports a context, and uses its PD, regions and devic
         qp.connect(qp.endpoint(), {.timeout = 21});
         for (char round = 1; round <= 100; ++round) {
             own.memory.data()[0] = round;
-            qp.write(source.slice(0, 1), region.remote(100)).check();
+            qp.write(source.slice(0, 1), region.remote(100), {.id = 1}).check();
             expect(own.next().ok(), "a WRITE to the imported region fails");
         }
         expect(DeviceMemory::import_handle(own.device, device_memory.handle()).copy_in(4, mark) ==

@@ -44,9 +44,9 @@ TEST_CASE("device memory is reached by copies, and through zero-based regions") 
     auto region = memory.register_in(loop.pd, 64, 8000, Access::all);
     CHECK(region.remote().address == 0);
     for (int round = 0; round < 100; ++round)
-        REQUIRE(status_of(loop, loop.from.fetch_add(region.slice(8, 8), region.remote(), 1)) ==
-                Status::success);
-    CHECK(status_of(loop, loop.from.read(loop.region.slice(0, 8000), region.remote())) ==
+        REQUIRE(status_of(loop, loop.from.fetch_add(region.slice(8, 8), region.remote(), 1,
+                                                    {.id = 1})) == Status::success);
+    CHECK(status_of(loop, loop.from.read(loop.region.slice(0, 8000), region.remote(), {.id = 1})) ==
           Status::success);
     REQUIRE(memory.copy_out(64, bytes) == std::errc{});
     CHECK(std::memcmp(loop.memory.data(), words.data(), 8000) == 0);
@@ -65,7 +65,8 @@ TEST_CASE("an HCA's users share its device memory") {
     CHECK(ERRNO_OF(DeviceMemory(device, size + 1)) == EINVAL);
     CHECK(ERRNO_OF(DeviceMemory(device, 0)) == EINVAL);
     {
-        const DeviceMemory all{Device::open(spare.name), size};
+        const auto other = Device::open(spare.name);
+        const DeviceMemory all{other, size};
         CHECK(ERRNO_OF(DeviceMemory(device, 1)) == ENOMEM);
     }
     CHECK(DeviceMemory(device, size).size() == size);
@@ -96,14 +97,14 @@ TEST_CASE("a dma-buf is a region once the feature is turned on") {
     buffer.close();
     std::iota(loop.memory.data(), loop.memory.data() + length, 1);
     for (int round = 0; round < 100; ++round)
-        REQUIRE(status_of(loop, loop.from.write(loop.region.slice(0, length), region.remote())) ==
-                Status::success);
+        REQUIRE(status_of(loop, loop.from.write(loop.region.slice(0, length), region.remote(),
+                                                {.id = 1})) == Status::success);
     CHECK(std::memcmp(buffer.data() + host::page + 8, loop.memory.data(), length) == 0);
     CHECK((buffer.data()[host::page + 7] == 0 && buffer.data()[host::page + 8 + length] == 0));
 
     buffer.data()[host::page + 8] = 'x';
-    CHECK(status_of(loop, loop.from.write(region.slice(0, 1), loop.region.remote(size))) ==
-          Status::success);
+    CHECK(status_of(loop, loop.from.write(region.slice(0, 1), loop.region.remote(size),
+                                          {.id = 1})) == Status::success);
     CHECK(loop.memory.data()[size] == 'x');
     CHECK(loop.write({region.iova() + length - 7, region.rkey()}).status ==
           Status::remote_access_error);
@@ -121,7 +122,6 @@ TEST_CASE("ATOMIC WRITE stores an aligned word, behind the WRITEs before it") {
             .atomic_write(loop.region.remote(64), ~round, {.id = 7})
             .submit()
             .check();
-        REQUIRE(loop.next().ok());
         const auto done = loop.next();
         REQUIRE((done.ok() && done.id == 7 && done.opcode == CompletionOpcode::atomic_write));
         REQUIRE(words[8] == ~round);

@@ -132,7 +132,7 @@ TEST_CASE("no address of the kernel's can be read through an implicit region") {
     Pair pair{setting};
     const auto target = pair.b.pd->register_memory(nullptr, SIZE_MAX, on_demand);
     for (const std::uint64_t address :
-         {0xffff'ffff'8100'0000, 0xffff'8880'0000'0000, ~0xfULL + 0}) {
+         {0xffff'ffff'8100'0000ULL, 0xffff'8880'0000'0000ULL, ~0xfULL}) {
         CHECK(pair.a.run(read_wr(1, {pair.a.at(0, 8)}, {address, target->rkey()})) ==
               IBV_WC_REM_ACCESS_ERR);
         pair.reconnect();
