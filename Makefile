@@ -6,7 +6,7 @@
 #   make build/PATH   one program, such as build/tests/unit
 #   make demo         in a guest, transfer a file and compare speeds with Soft-RoCE
 #   make bench        in a guest, the full comparison (ARGS= are its options)
-#   make test         unit tests, then guest tests on each kernel (TESTS=, KERNELS=, GUEST_ARCH=)
+#   make test         unit tests, then guest tests (TESTS=, KERNELS=, GUEST_ARCH=)
 #   make test-debug   the same under sanitizers and on the debug kernel
 #   make test-slow    middleware, installation and scale
 #   make soak         long stress runs on the debug kernel
