@@ -228,7 +228,7 @@ TEST_CASE("an SRQ grows around its receives, and keeps their order") {
     Pair pair{setting, {.srq = SrqSpec{.entries = 4}}};
     const auto& a = pair.a;
     const auto& b = pair.b;
-    std::uint64_t posted = 0, received = 0;
+    std::size_t posted = 0, received = 0;
     const auto fill = [&] {
         while (b.srq->try_receive({{posted, {b.at(8 * posted, 8)}}}).count)
             ++posted;
