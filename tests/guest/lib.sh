@@ -130,10 +130,10 @@ port_active() {
 
 # on_demand COMMAND...: COMMAND succeeds, and the HCAs take page faults meanwhile.
 on_demand() {
-    local files=(/sys/class/infiniband/softhca[01]/ports/1/hw_counters/page_faults) before
-    before=$(cat "${files[@]}")
+    local counters=(/sys/class/infiniband/softhca[01]/ports/1/hw_counters/page_faults) before
+    before=$(cat "${counters[@]}")
     "$@" || return
-    [[ $(cat "${files[@]}") != "$before" ]] || ! echo "there was no page fault"
+    [[ $(cat "${counters[@]}") != "$before" ]] || ! echo "there was no page fault"
 }
 
 # was_direct DIRECT MISSES: at least 95% of the requests that could take a lane did.

@@ -69,7 +69,8 @@ void show_checks(const std::string& name, bool json) {
         return;
     }
 
-    nlohmann::json all{{"hca", hca.name()}, {"on", state == "on"}, {"reports", nlohmann::json::array()}};
+    nlohmann::json all{
+        {"hca", hca.name()}, {"on", state == "on"}, {"reports", nlohmann::json::array()}};
     std::istringstream lines(reports);
     for (std::string line; std::getline(lines, line);)
         all["reports"].push_back(parse_report(line));
