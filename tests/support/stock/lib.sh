@@ -83,8 +83,10 @@ perftest() {
         grep -qE "^ *[0-9]+ +$perftest_rounds +[0-9.]+ " "$scratch/client"
 }
 
-# check_perftest MODE TRANSPORT PROGRAM ARGUMENT...
+# check_perftest MODE TRANSPORT PROGRAM ARGUMENT...: a full queue earns its mappings late, since
+# requests that wait behind the engine do not count. So a direct run is longer.
 check_perftest() {
+    [[ $1-$2 != direct-RC ]] || local perftest_rounds=4000
     check_pair "$1" "$2" $perftest_rounds perftest "${@:3}"
 }
 
