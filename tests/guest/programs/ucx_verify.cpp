@@ -69,7 +69,10 @@ public:
         ucp_worker_release_address(to.worker, address);
 
         ucp_mem_map_params_t map{};
-        map.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
+        map.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                         UCP_MEM_MAP_PARAM_FIELD_FLAGS;
+        // This lets UCX register it on demand, if its settings allow that.
+        map.flags = UCP_MEM_MAP_NONBLOCK;
         map.address = target_.data();
         map.length = target_.size();
         check(ucp_mem_map(to.context, &map, &memory_), "ucp_mem_map");

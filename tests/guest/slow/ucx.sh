@@ -17,4 +17,4 @@ check "the same through the engine" \
 check "the same over ud_verbs" \
     moves 3000000 softhca0 softhca1 "${verify[@]}" ud_v softhca0 softhca1
 check "the same with on-demand registration" on_demand moves 3000000 softhca0 softhca1 \
-    env UCX_IB_REG_METHODS=odp "${verify[@]}" rc_v softhca0 softhca1
+    env UCX_IB_REG_METHODS=direct UCX_IB_ODP_MAX_SIZE=inf "${verify[@]}" rc_v softhca0 softhca1
