@@ -6,6 +6,7 @@
 #include <softhca/causes.h>
 
 #include <algorithm>
+#include <mutex>
 #include <random>
 #include <set>
 #include <thread>

@@ -2,6 +2,7 @@
 // On-demand paging: every transport, and what requests find after the process changes its mappings.
 #include "support/verbs/xrc.hpp"
 
+#include <atomic>
 #include <cstring>
 
 using namespace verbs;
