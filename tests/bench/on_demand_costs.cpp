@@ -46,7 +46,8 @@ int main(int argc, char** argv) try {
     if (space == MAP_FAILED)
         throw std::system_error(errno, std::generic_category(), "mmap");
 
-    const softhca::ProtectionDomain pd{softhca::Device::open("softhca0")};
+    const auto device = softhca::Device::open("softhca0");
+    const softhca::ProtectionDomain pd{device};
     std::vector<softhca::MemoryRegion> regions;
     const auto cost = [&](std::size_t length) {
         const double before = gauge();
