@@ -8,7 +8,11 @@
 . "$(dirname "$0")/../../support/consumers/lib.sh"
 require rds_verify
 
-(($#)) || set -- nfs nvmeof srp iser rds
+# With both its ends on one host, RDS takes rds_trans_sem and rdma_cm's handler_mutex in both
+# orders. lockdep would report that, and then check nothing more for the others.
+usual=(nfs nvmeof srp iser)
+[[ -e /proc/lockdep ]] || usual+=(rds)
+(($#)) || set -- "${usual[@]}"
 for name; do
     # shellcheck disable=SC1090
     . "$top/tests/support/consumers/$name.sh"
