@@ -71,7 +71,7 @@ template <class Request>
     return report(static_cast<int>(result.error));
 }
 
-int post_send(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** bad) noexcept {
+[[gnu::noinline]] int post_list(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** bad) noexcept {
     const ibv_qp_type type = qp->qp_type;
     const ibv_send_wr* wr = list;
     PostResult result = outer(qp).owner.post_each([&](SendRequest& request) {
@@ -87,6 +87,16 @@ int post_send(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** bad) noexcept {
             std::errc::invalid_argument, result.posted,
             "num_sge is negative, the window is not of type 2, or the opcode needs ibv_wr_*()"};
     return refuse(list, result, bad);
+}
+
+/// An RC request that comes alone can stay in registers all the way to the lane.
+int post_send(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** bad) noexcept {
+    SendRequest request;
+    if (list == nullptr || list->next != nullptr || qp->qp_type != IBV_QPT_RC ||
+        !translate(*list, IBV_QPT_RC, request))
+        return post_list(qp, list, bad);
+    const PostResult result = outer(qp).owner.post(request);
+    return result ? 0 : refuse(list, result, bad);
 }
 
 template <class Handle>

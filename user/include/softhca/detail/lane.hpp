@@ -116,6 +116,10 @@ public:
             abandon();
     }
 
+    /// The same after a failure. Inlined, it is merged with the common case, which GCC then takes
+    /// for cold code.
+    [[gnu::noinline]] void leave_undone() noexcept { leave(); }
+
     /// An ioctl whose argument is this QP.
     [[gnu::noinline]] int call(unsigned long request) const noexcept {
         return context_.driver->control(request, qp_number_);

@@ -454,11 +454,13 @@ private:
         softhca_sq_header& header = ring_.header();
         if (!direct_.lane.try_enter(header))
             return false;
-        const bool done = direct_.try_send(request, sge);
-        if (done)
-            complete_direct(header, request, sge.length);
+        if (!direct_.try_send(request, sge)) [[unlikely]] {
+            direct_.lane.leave_undone();
+            return false;
+        }
+        complete_direct(header, request, sge.length);
         direct_.lane.leave();
-        return done;
+        return true;
     }
 
     [[gnu::always_inline]] void complete_direct(softhca_sq_header& header,
