@@ -28,6 +28,10 @@
 #define kthread_run_worker kthread_create_worker
 #endif
 
+#ifndef __uninitialized
+#define __uninitialized
+#endif
+
 #ifndef memset_after
 #define memset_after(object, value, member)					\
 	memset((u8 *)(object) + offsetofend(typeof(*(object)), member), value,	\

@@ -15,6 +15,8 @@ struct cursor {
 	u32 sge_left;			/* bytes of the SGE from there */
 	void *piece;			/* contiguous in kernel memory */
 	u32 piece_left;
+	/* Too large to clear for each packet, so cursors are __uninitialized. */
+	struct softhca_odp_batch batch;
 };
 
 u64 softhca_sges_length(const struct softhca_sge *sges, u32 count)
@@ -98,26 +100,50 @@ static __always_inline void leave_memory(struct softhca_region *region)
 	softhca_gate_leave(&region->gate);
 }
 
+static void empty_batch(struct softhca_odp_batch *batch)
+{
+	batch->first = 0;
+	batch->count = 0;
+}
+
+/* The place in @batch of the page at @offset, or NULL. Cuts @length to the batch's end. */
+static __always_inline unsigned long *find_on_demand(struct softhca_odp *odp, u64 offset,
+						     u32 *length, bool write,
+						     struct softhca_odp_batch *batch)
+{
+	unsigned long index = offset >> PAGE_SHIFT;
+
+	if (index - batch->first >= batch->count)
+		softhca_odp_find(odp, index, (offset + *length - 1) >> PAGE_SHIFT, write, batch);
+	if (!batch->count)
+		return NULL;
+	index -= batch->first;
+	*length = min_t(u32, *length, (batch->count - index) * PAGE_SIZE - offset_in_page(offset));
+	return &batch->pages[index];
+}
+
 /*
  * The kernel address of @addr, or NULL if its page is absent. Cuts @length to what is
- * contiguous from there.
+ * contiguous from there. @batch was emptied when the region was entered.
  */
 static __always_inline void *translate(const struct softhca_region *region,
-				       const struct softhca_key_use *use, u64 addr, u32 *length)
+				       const struct softhca_key_use *use, u64 addr, u32 *length,
+				       struct softhca_odp_batch *batch)
 {
 	const struct softhca_backing *backing = &region->backing;
 	u64 offset = softhca_region_offset(region, addr);
 	unsigned long page_size = BIT(region->page_shift);
 	unsigned long *page, start, run;
 
-	if (!backing->pages) {
-		if (backing->odp)
-			return softhca_odp_find(backing->odp, offset, length,
-						softhca_use_writes(use));
+	if (backing->pages)
+		page = &backing->pages[offset >> region->page_shift];
+	else if (backing->odp)
+		page = find_on_demand(backing->odp, offset, length, softhca_use_writes(use), batch);
+	else
 		return (void *)(uintptr_t)offset;
-	}
+	if (unlikely(!page))
+		return NULL;
 
-	page = &backing->pages[offset >> region->page_shift];
 	offset &= page_size - 1;
 	start = *page + offset;
 	for (run = page_size - offset; run < *length; run += page_size) {
@@ -132,11 +158,13 @@ static __always_inline void *translate(const struct softhca_region *region,
 static void cursor_start(struct cursor *cursor, const struct softhca_buffer *buffer,
 			 u32 offset)
 {
-	*cursor = (struct cursor){ .buffer = buffer, .skip = offset };
-	if (buffer->data) {
-		cursor->piece = buffer->data + offset;
-		cursor->piece_left = U32_MAX;
-	}
+	cursor->buffer = buffer;
+	cursor->next_sge = 0;
+	cursor->skip = offset;
+	cursor->region = NULL;
+	cursor->sge_left = 0;
+	cursor->piece = buffer->data ? buffer->data + offset : NULL;
+	cursor->piece_left = buffer->data ? U32_MAX : 0;
 }
 
 static void cursor_end(struct cursor *cursor)
@@ -166,6 +194,7 @@ static __always_inline int cursor_next_sge(struct cursor *cursor, u32 wanted,
 	cursor->addr = sge->addr + cursor->skip;
 	cursor->sge_left = min(sge->length - cursor->skip, wanted);
 	cursor->skip = 0;
+	empty_batch(&cursor->batch);
 	cursor->region = enter_memory(&buffer->use, sge->lkey, cursor->addr, cursor->sge_left, why);
 	return cursor->region ? 0 : -EINVAL;
 }
@@ -180,7 +209,7 @@ static __always_inline int cursor_fill(struct cursor *cursor, u32 wanted, struct
 
 	cursor->piece_left = cursor->sge_left;
 	cursor->piece = translate(cursor->region, &cursor->buffer->use, cursor->addr,
-				  &cursor->piece_left);
+				  &cursor->piece_left, &cursor->batch);
 	if (unlikely(!cursor->piece))
 		return softhca_because(why, SOFTHCA_CAUSE_NOT_MAPPED, cursor->region->key,
 				       cursor->addr);
@@ -198,7 +227,7 @@ static void cursor_advance(struct cursor *cursor, u32 length)
 int __softhca_buffer_check_pages(const struct softhca_buffer *buffer, u32 offset, u32 length,
 				 struct softhca_why *why)
 {
-	struct cursor cursor;
+	struct cursor cursor __uninitialized;
 	int err = 0;
 
 	cursor_start(&cursor, buffer, offset);
@@ -254,7 +283,8 @@ softhca_buffer_copy(const struct softhca_buffer *to, u32 to_offset,
 		    u32 length, struct softhca_why *why)
 {
 	enum softhca_copy_result result = SOFTHCA_COPIED;
-	struct cursor target, source;
+	struct cursor target __uninitialized;
+	struct cursor source __uninitialized;
 	u32 chunk;
 
 	/* Every region gets what DMASYNC asks for: earlier writes come first. */
@@ -295,6 +325,7 @@ int softhca_key_atomic(const struct softhca_key_use *use, u32 key, u64 addr,
 		       const u64 *compare, u64 swap_add, u64 *original,
 		       struct softhca_why *why)
 {
+	struct softhca_odp_batch batch __uninitialized;
 	struct softhca_region *region;
 	u32 length = sizeof(u64);
 	atomic64_t *word;
@@ -306,8 +337,9 @@ int softhca_key_atomic(const struct softhca_key_use *use, u32 key, u64 addr,
 	if (!region)
 		return -EINVAL;
 
+	empty_batch(&batch);
 	/* A zero-based window can shift an aligned address off its word. */
-	word = translate(region, use, addr, &length);
+	word = translate(region, use, addr, &length, &batch);
 	if (!word)
 		err = softhca_because(why, SOFTHCA_CAUSE_NOT_MAPPED, key, addr);
 	else if (!IS_ALIGNED((unsigned long)word, sizeof(u64)))

@@ -73,28 +73,23 @@ static bool allows(const void *entry, bool write)
 	return xa_is_value(entry) && (!write || xa_to_value(entry) & WRITABLE);
 }
 
-void *softhca_odp_find(struct softhca_odp *odp, u64 offset, u32 *length, bool write)
+void softhca_odp_find(struct softhca_odp *odp, unsigned long first, unsigned long last, bool write,
+		      struct softhca_odp_batch *batch)
 {
-	XA_STATE(xas, &odp->pages, offset >> PAGE_SHIFT);
-	u32 contiguous = PAGE_SIZE - offset_in_page(offset);
-	unsigned long value;
+	unsigned long count = 0, most = min(last - first + 1, ARRAY_SIZE(batch->pages));
+	XA_STATE(xas, &odp->pages, first);
 	void *entry;
 
 	rcu_read_lock();
-	entry = xas_load(&xas);
-	if (unlikely(!allows(entry, write))) {
-		rcu_read_unlock();
-		return NULL;
-	}
-	for (value = xa_to_value(entry); contiguous < *length; contiguous += PAGE_SIZE) {
-		value += 2 * WRITABLE;
-		if (xas_next(&xas) != xa_mk_value(value)) {
-			*length = contiguous;
+	while (count < most) {
+		entry = xas_next(&xas);
+		if (!allows(entry, write))
 			break;
-		}
+		batch->pages[count++] = (unsigned long)pfn_to_kaddr(xa_to_value(entry) >> 1);
 	}
 	rcu_read_unlock();
-	return pfn_to_kaddr(xa_to_value(entry) >> 1) + offset_in_page(offset);
+	batch->first = first;
+	batch->count = count;
 }
 
 static bool invalidate(struct mmu_interval_notifier *notifier,

@@ -53,10 +53,18 @@ int softhca_odp_init(void);
 void softhca_odp_exit(void);
 
 /*
- * Inside the gate: the kernel address of the byte at @offset, or NULL if its page is
- * absent. Cuts @length to what is contiguous from there.
+ * The kernel addresses of some consecutive pages, which spare a copy a search of the
+ * mirror for each. They are good until the gate is left.
  */
-void *softhca_odp_find(struct softhca_odp *odp, u64 offset, u32 *length, bool write);
+struct softhca_odp_batch {
+	unsigned long first;
+	unsigned long count;
+	unsigned long pages[16];
+};
+
+/* Inside the gate: fill @batch with the pages from @first to @last, up to an absent one. */
+void softhca_odp_find(struct softhca_odp *odp, unsigned long first, unsigned long last, bool write,
+		      struct softhca_odp_batch *batch);
 
 /*
  * Bring pages in. It waits for the disk, or for whoever serves the process's faults, so
