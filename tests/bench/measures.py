@@ -141,8 +141,8 @@ def scale_cost(what: str, subject: str) -> float:
     return float(output_of([*setting(subject), "scale_costs", what], "0,1"))
 
 
-def on_demand_cost(what: str, _subject: str) -> float:
-    return float(output_of(["on_demand_costs", what], "0,1"))
+def on_demand(program: str, what: str, _subject: str) -> float:
+    return float(output_of([f"on_demand_{program}", what], "0,1"))
 
 
 def shared_qp(subject: str) -> float:
@@ -165,7 +165,9 @@ def measures() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
         yield f"{program} {MIB}", everyone, partial(bandwidth, program, MIB)
         yield f"{program} {MIB} --odp", ["engine"], partial(bandwidth, f"{program} --odp", MIB)
     for what in ["time", "memory"]:
-        yield f"on-demand {what}", ["engine"], partial(on_demand_cost, what)
+        yield f"on-demand {what}", ["engine"], partial(on_demand, "costs", what)
+    for what in ["write", "read", "send"]:
+        yield f"on-demand {what}", ["engine"], partial(on_demand, "bandwidth", what)
     yield "limit", ["line", "memcpy", "kernel-copy"], limit
     yield "tag_lat 8", [*SOFTHCA, "shared memory"], partial(ucx, "tag_lat", 8, 50_000, 3)
     yield f"tag_bw {MIB}", [*SOFTHCA, "shared memory"], partial(ucx, "tag_bw", MIB, 1000, 5)

@@ -46,6 +46,11 @@ ROWS = [
         Row(f"`{name} --odp`, 1 MiB (MiB/s)", f"{name} {MIB} --odp", (None, ("pinned", 0.7)), False)
         for name in ("ib_write_bw", "ib_read_bw", "ib_send_bw")
     ),
+    *(
+        Row(f"{name}, resident on demand (% of pinned's MiB/s)", f"on-demand {name.lower()}",
+            (None, ("the same pages pinned", 0.7)), False)
+        for name in ("WRITE", "READ", "SEND")
+    ),
     Row("Time to register 1 TiB on demand (% of 1 MiB's)", "on-demand time", (None, None)),
     Row("Memory to register 1 TiB on demand (% of 1 MiB's)", "on-demand memory", (None, None)),
     Row("UCX `tag_lat`, 8 B (µs)", "tag_lat 8", (("shared memory", 0.5), None)),
@@ -94,7 +99,7 @@ def yardstick(runs: Runs, row: Row, path: str, name: str) -> list[float] | None:
     if name == "peer":
         peers = sorted((subjects[peer] for peer in ("rxe", "siw") if peer in subjects), key=median)
         return peers[0 if row.lower_is_better else -1] if peers else None
-    if name == "alone":
+    if name in ("alone", "the same pages pinned"):
         return [100]
     if name == "pinned":
         return runs.get(row.measure.removesuffix(" --odp"), {}).get(path)
