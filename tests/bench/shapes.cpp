@@ -195,7 +195,7 @@ void run_rank(Job& job, Mode mode, std::size_t rank, std::size_t ranks) {
 }
 
 Both<double> all_to_all(std::size_t ranks) {
-    constexpr int jobs = 4;
+    constexpr int jobs = 16;
     if (ranks > most_ranks)
         throw std::runtime_error(fmt::format("there can be at most {} processes", most_ranks));
     const host::Shared<Job> job;
