@@ -11,12 +11,13 @@ require clang++
 cd "$top" || exit
 
 newest=$cache/compilers
+newest_gcc=("$newest/bin/x86_64-conda-linux-gnu-g++" -isystem "$newest/include")
+strict=(-std=c++20 -pthread -Wall -Wextra -Wconversion -Wshadow -Werror -Iuapi -Iuser/include)
 
 # compiles COMPILER [FLAG...]: stops before generating code. Most of the remaining time would go
 # into the same few headers, which are therefore precompiled.
 compiles() {
-    local compile=("$@" -std=c++20 -pthread -Wall -Wextra -Wconversion -Wshadow -Werror
-        -Iuapi -Iuser/include) common
+    local compile=("$@" "${strict[@]}") common
     common=$(mktemp -d -p "$scratch")/common.hpp
     {
         grep -hE '^#include <([a-z_]+|nlohmann/.*)>' user/{provider,tools}/*pp | sort -u
@@ -27,10 +28,16 @@ compiles() {
         xargs -P "$(nproc)" -n 1 "${compile[@]}" -include "$common" -fsyntax-only
 }
 
-plan 4
+# Some of GCC's warnings come only from its optimiser.
+optimises() {
+    printf '%s\n' user/examples/{coro_echo,file_transfer}.cpp user/provider/{cq,post}.cpp |
+        xargs -P "$(nproc)" -n 1 "$@" "${strict[@]}" -O2 -S -o /dev/null
+}
+
+plan 5
 check "the newest compilers and libraries install" conda_install "$newest" \
     gxx_linux-64=16 clangxx=23 fmt=12 cli11 nlohmann_json rdma-core
-check "the newest GCC and fmt" compiles "$newest/bin/x86_64-conda-linux-gnu-g++" \
-    -isystem "$newest/include"
+check "the newest GCC and fmt" compiles "${newest_gcc[@]}"
+check "the same with optimisation" optimises "${newest_gcc[@]}"
 check "the newest Clang and fmt" compiles "$newest/bin/clang++" -fpch-instantiate-templates
 check "the system's Clang and fmt" compiles clang++ -fpch-instantiate-templates

@@ -22,6 +22,11 @@ public:
     Owner* first() const noexcept { return next_->owner_; }
     Owner* last() const noexcept { return previous_->owner_; }
 
+// GCC does not see that a node on the stack leaves its list before it goes.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wdangling-pointer"
+#endif
     /// Moves `node` here from wherever it is. Before a head is the end of its list.
     void insert_before(ListNode& node) noexcept {
         node.unlink();
@@ -30,6 +35,7 @@ public:
         previous_->next_ = &node;
         previous_ = &node;
     }
+#pragma GCC diagnostic pop
 
     void unlink() noexcept {
         previous_->next_ = next_;
