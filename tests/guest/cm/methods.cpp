@@ -149,7 +149,8 @@ private:
             return !held.fd || poll(&wanted, 1, 0) == 1;
         };
         const auto spent = std::find_if(ids_.begin(), ids_.end(), is_spent);
-        (spent != ids_.end() ? *spent : ids_[below(ids_.size())]) = {std::move(fd), context};
+        Held& place = spent != ids_.end() ? *spent : ids_[below(ids_.size())];
+        place = Held{std::move(fd), context};
     }
 
     std::mt19937 random_;

@@ -78,8 +78,9 @@ struct Swap {
 };
 
 std::uint64_t region_counter(const std::string& name) {
+    // Some releases of rdma give each counter a line.
     const std::string command =
-        "rdma statistic show mr | grep softhca1 | grep -o '" + name + " .*'";
+        "rdma statistic show mr | xargs | grep -o 'softhca1 .*' | grep -o '" + name + " .*'";
     // NOLINTNEXTLINE(cert-env33-c)
     const std::unique_ptr<FILE, int (*)(FILE*)> output{popen(command.c_str(), "r"), pclose};
     char line[200]{};
