@@ -4,6 +4,7 @@
 // Prints the engine's bandwidth between resident on-demand regions, as a percentage of that between
 // pinned ones. Both kinds are of the same pages, since their layout in physical memory matters more
 // than the kind. No two neighbours are contiguous, which is the worst case for a mirror.
+#include "completion.hpp"
 #include "support/host.hpp"
 
 #include <softhca/softhca.hpp>
@@ -28,14 +29,6 @@ struct End {
             regions.push_back(pd.register_memory(bytes, Access::all | kind));
     }
 
-    void await_completion() {
-        Completion done{};
-        while (cq.poll({&done, 1}).count == 0) {
-        }
-        if (!done.ok())
-            throw std::runtime_error(to_string(done));
-    }
-
     Device device;
     ProtectionDomain pd{device};
     CompletionQueue cq{device, {.entries = 16}};
@@ -55,9 +48,9 @@ void transfer(std::string_view what, End& from, End& to, std::size_t kind) {
     } else {
         to.qp.receive(remote.slice(0, mib)).check();
         from.qp.send(local, {.id = 0}).check();
-        to.await_completion();
+        await_completion(to.cq);
     }
-    from.await_completion();
+    await_completion(from.cq);
 }
 
 } // namespace

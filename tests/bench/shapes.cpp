@@ -9,6 +9,7 @@
 //   regions      from cold, one QP writes 8 bytes at random into that many regions
 //   uses         register a buffer, write from it that many times, and deregister it
 //   all-to-all   from cold, each process sends to every other, for 8 rounds; the step is all of it
+#include "completion.hpp"
 #include "support/host.hpp"
 
 #include <softhca/softhca.hpp>
@@ -37,14 +38,6 @@ struct End {
     QueuePair make_qp() { return {pd, {.send_cq = &cq, .capacity = {16, 16, 1, 1, 0}}}; }
     MemoryRegion register_memory() const { return pd.register_memory(memory.span(), Access::all); }
 
-    void await_completion() {
-        Completion done{};
-        while (cq.poll({&done, 1}).count == 0) {
-        }
-        if (!done.ok())
-            throw std::runtime_error(to_string(done));
-    }
-
     Device device;
     ProtectionDomain pd{device};
     CompletionQueue cq{device, {.entries = 4096}};
@@ -67,15 +60,15 @@ struct Sender : End {
 
     void write(const MemoryRegion& from, RemoteAddress to) {
         qps[next_qp()].write(from.slice(0, 8), to, {.id = 0}).check();
-        await_completion();
+        await_completion(cq);
     }
 
     void send() {
         const std::size_t index = next_qp();
         peers[index].receive(target.region.slice(0, 8)).check();
         qps[index].send(region.slice(0, 8), {.id = 0}).check();
-        await_completion();
-        target.await_completion();
+        await_completion(cq);
+        await_completion(target.cq);
     }
 
     End& target;
@@ -186,7 +179,7 @@ void run_rank(Job& job, Mode mode, std::size_t rank, std::size_t ranks) {
             qp.send(end.region.slice(0, 8), {.id = 0}).check();
         job.meet();
         for (std::size_t i = 0; i < 2 * qps.size(); ++i)
-            end.await_completion();
+            await_completion(end.cq);
     }
     job.meet();
     if (rank == 0)
