@@ -200,21 +200,6 @@ void softhca_mad_post_and_forget(struct softhca_mad_buffer *buffer)
 	}
 }
 
-void softhca_mad_send(struct softhca_port *port, const struct softhca_mad_address *to,
-		      const void *mad)
-{
-	struct softhca_mad_buffer *buffer = softhca_mad_create(port);
-
-	if (IS_ERR(buffer)) {
-		softhca_mad_count(SOFTHCA_MAD_DROP_OVERLOAD);
-		return;
-	}
-
-	buffer->to = *to;
-	memcpy(buffer->mad, mad, IB_MGMT_MAD_SIZE);
-	softhca_mad_post_and_forget(buffer);
-}
-
 static bool is_undecided(const struct send *send)
 {
 	return send->state == SEND_READY || send->state == SEND_WAITING;
@@ -294,6 +279,28 @@ static void transmit(const struct send *send, const void *mad)
 
 	softhca_mad_count(SOFTHCA_MAD_SENT);
 	softhca_fabric_send(send->port, packet, NULL);
+}
+
+/*
+ * A reply leaves before its request gives the sender's credit back. Left to the worker,
+ * replies could pile up, and then overflow their receiver all at once.
+ */
+void softhca_mad_send(struct softhca_port *port, const struct softhca_mad_address *to,
+		      const void *mad)
+{
+	struct softhca_mad_buffer *buffer = softhca_mad_create(port);
+
+	if (IS_ERR(buffer)) {
+		softhca_mad_count(SOFTHCA_MAD_DROP_OVERLOAD);
+		return;
+	}
+	buffer->to = *to;
+	memcpy(buffer->mad, mad, IB_MGMT_MAD_SIZE);
+	if (check(to_send(buffer)))
+		softhca_mad_count(SOFTHCA_MAD_DROP_MALFORMED);
+	else
+		transmit(to_send(buffer), buffer->mad);
+	softhca_mad_free(buffer);
 }
 
 static void abort_transfer(struct send *send, u8 rmpp_status, int status)
