@@ -311,7 +311,7 @@ TEST_CASE("set-up errors name the cause and the cure") {
 
 TEST_CASE("a refused modification is traced to its cause") {
     const auto why = [](QpState from, const QpAttributes& given, QpType type = QpType::rc) {
-        return detail::diagnose_modification(type, from, given);
+        return detail::diagnose_modification(type, {.state = from, .port = 1}, given, 2);
     };
     CHECK(why(QpState::reset, {.state = QpState::rts}) == "a QP cannot go from RESET to RTS");
     CHECK(why(QpState::reset, {.state = QpState::init, .port = 1}, QpType::ud) ==
@@ -320,6 +320,35 @@ TEST_CASE("a refused modification is traced to its cause") {
                Contains("needs timeout, retry_count"));
     CHECK(why(QpState::sqd, {.rnr_retry = 8}) == "rnr_retry must be from 0 to 7");
     CHECK_THAT(why(QpState::rts, {.sq_psn = 0}), Contains("from RTS to RTS does not take"));
+
+    const AlternatePath third{.address = {.dlid = 5, .port = 3}};
+    CHECK(why(QpState::rts, {.alternate_path = third}) ==
+          "the alternate path's port must be from 1 to 2");
+    CHECK(why(QpState::rts, {.migration_state = MigrationState::rearm}) ==
+          "rearming needs an alternate_path");
+    CHECK(why(QpState::rts, {.alternate_path = AlternatePath{}}, QpType::ud) ==
+          "a UD QP has no alternate path");
+}
+
+TEST_CASE("an alternate path and the migration state cross the uverbs commands") {
+    const AlternatePath path{.address = {.dlid = 5, .sl = 1, .port = 2}, .pkey_index = 3};
+    const auto request = detail::encode_attributes(
+        {.alternate_path = path, .migration_state = MigrationState::rearm});
+    CHECK(request.attr_mask == (1 << 14 | 1 << 18));
+    CHECK(request.alt_port_num == 2);
+    CHECK(request.path_mig_state == 1);
+
+    ib_uverbs_query_qp_resp response{};
+    CHECK(!detail::decode_attributes(response).alternate_path);
+    response.alt_dest = request.alt_dest;
+    response.alt_port_num = request.alt_port_num;
+    response.alt_pkey_index = request.alt_pkey_index;
+    response.alt_timeout = request.alt_timeout;
+    response.path_mig_state = 2;
+    const QpAttributes found = detail::decode_attributes(response);
+    CHECK(found.alternate_path == path);
+    CHECK(to_string(QpAttributes{.migration_state = found.migration_state}) ==
+          "{migration_state ARMED}");
 }
 
 TEST_CASE("a PSN is cut to 24 bits before the kernel sees it") {

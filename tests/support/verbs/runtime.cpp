@@ -195,6 +195,7 @@ void for_each_attribute(Attributes& ours, Attr& theirs, Visit visit) {
     visit(IBV_QP_SQ_PSN, ours.sq_psn, theirs.sq_psn);
     visit(IBV_QP_MAX_DEST_RD_ATOMIC, ours.max_dest_rd_atomic, theirs.max_dest_rd_atomic);
     visit(IBV_QP_DEST_QPN, ours.dest_qp_number, theirs.dest_qp_num);
+    visit(IBV_QP_PATH_MIG_STATE, ours.migration_state, theirs.path_mig_state);
 }
 
 struct RuntimeQp : Wrapper<Qp, softhca::QueuePair> {
@@ -228,6 +229,14 @@ struct RuntimeQp : Wrapper<Qp, softhca::QueuePair> {
         const auto address = attributes.address.value_or(softhca::Address{});
         attr.ah_attr.dlid = address.dlid;
         attr.ah_attr.sl = address.sl;
+        attr.ah_attr.port_num = address.port;
+        if (const auto& alternate = attributes.alternate_path) {
+            attr.alt_ah_attr.dlid = alternate->address.dlid;
+            attr.alt_ah_attr.sl = alternate->address.sl;
+            attr.alt_ah_attr.port_num = attr.alt_port_num = alternate->address.port;
+            attr.alt_pkey_index = alternate->pkey_index;
+            attr.alt_timeout = alternate->timeout;
+        }
         attr.sq_draining = attributes.sq_draining;
         attr.cap = cap();
         return attr;
@@ -243,7 +252,10 @@ struct RuntimeQp : Wrapper<Qp, softhca::QueuePair> {
                            });
         if (mask & IBV_QP_AV)
             attributes.address = to_address(attr.ah_attr);
-        if (mask & ~IBV_QP_AV)
+        if (mask & IBV_QP_ALT_PATH)
+            attributes.alternate_path = {to_address(attr.alt_ah_attr), attr.alt_pkey_index,
+                                         attr.alt_timeout};
+        if (mask & ~(IBV_QP_AV | IBV_QP_ALT_PATH))
             throw std::logic_error("the runtime has no such attribute");
         owned.modify(attributes);
     }

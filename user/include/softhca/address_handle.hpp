@@ -22,9 +22,9 @@ public:
         request.pd_handle = pd.handle();
         detail::encode_address(address, request.attr, request.attr.grh);
         ib_uverbs_create_ah_resp response{};
-        context->execute("create an address handle",
-                         {IB_USER_VERBS_CMD_CREATE_AH, request, response},
-                         "the port must be 1, the SL below 16, and the source GID in its table");
+        context->execute(
+            "create an address handle", {IB_USER_VERBS_CMD_CREATE_AH, request, response},
+            "the port must exist, the SL be below 16, and the source GID in its table");
         object_ = {context, response.ah_handle, IB_USER_VERBS_CMD_DESTROY_AH};
         detail::encode_address(address, vector_, vector_);
     }

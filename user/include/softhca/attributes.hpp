@@ -39,6 +39,15 @@ struct Address {
     friend bool operator==(const Address&, const Address&) = default;
 };
 
+/// The path that a connected QP migrates to. It leaves through the port of its address.
+struct AlternatePath {
+    Address address{};
+    std::uint16_t pkey_index = 0;
+    std::uint8_t timeout = 14;
+
+    friend bool operator==(const AlternatePath&, const AlternatePath&) = default;
+};
+
 /// The limits of an HCA, under the names that verbs gives them (max_qp, max_qp_wr, node_guid...).
 struct DeviceAttributes : ib_uverbs_query_device_resp {
     std::uint64_t device_cap_flags_ex;
@@ -106,7 +115,9 @@ struct QpAttributes {
     std::optional<std::uint8_t> rnr_retry{};
     std::optional<std::uint8_t> max_rd_atomic{};
     std::optional<bool> notify_when_drained{};
-    bool sq_draining = false; ///< Only read, by a query.
+    bool sq_draining = false;                      ///< Only read, by a query.
+    std::optional<AlternatePath> alternate_path{}; ///< A query sets it only if one was loaded.
+    std::optional<MigrationState> migration_state{};
 };
 
 /// What the other end must know to connect to a QP.

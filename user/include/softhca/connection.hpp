@@ -21,7 +21,7 @@ struct ConnectionOptions {
     const ProtectionDomain* pd = nullptr;
     CompletionQueue* cq = nullptr;
     SharedReceiveQueue* srq = nullptr;
-    /// The MTU and SL are those of the path, and so is the P_Key when accepting.
+    /// The MTU and SL are those of the path, and so are the P_Key and the port when accepting.
     PathOptions path{};
 };
 
@@ -181,7 +181,7 @@ private:
                                            .capacity = options.capacity});
         state.qp.modify({.state = QpState::init,
                          .pkey_index = options.path.pkey_index,
-                         .port = 1,
+                         .port = options.path.port,
                          .access = options.path.access});
     }
 
@@ -201,7 +201,7 @@ private:
         };
         qp().modify({.state = QpState::rtr,
                      .pkey_index = peer.pkey_index,
-                     .address = detail::route_to(peer),
+                     .address = detail::route_to(peer, path.port),
                      .path_mtu = static_cast<Mtu>(peer.mtu),
                      .dest_qp_number = peer.qp_number,
                      .rq_psn = peer.rq_psn,
@@ -341,8 +341,8 @@ inline DatagramService resolve(const Device& device, const QueuePair& qp, const 
         if (const auto event = id.next_event()) {
             if (event->type != SOFTHCA_CM_EVENT_RESOLVED)
                 id.refuse(*event);
-            return {detail::route_to(event->peer), event->peer.qp_number, event->peer.qkey,
-                    detail::data_of(*event)};
+            return {detail::route_to(event->peer, detail::port_of(qp)), event->peer.qp_number,
+                    event->peer.qkey, detail::data_of(*event)};
         }
     } while (deadline.wait(id.fd()));
     id.refuse(ETIMEDOUT);

@@ -205,8 +205,8 @@ public:
         return detail::speed_of(query_port(port));
     }
 
-    Gid gid(std::uint32_t index = 0) const {
-        const std::string text = port_table_entry("gids", index);
+    Gid gid(std::uint32_t index = 0, std::uint8_t port = 1) const {
+        const std::string text = port_table_entry("gids", index, port);
         Gid gid;
         // Eight groups of four digits, with a colon after each.
         for (std::size_t i = 0; i < gid.bytes.size(); ++i)
@@ -215,9 +215,9 @@ public:
         return gid;
     }
 
-    std::uint16_t pkey(std::uint32_t index = 0) const {
+    std::uint16_t pkey(std::uint32_t index = 0, std::uint8_t port = 1) const {
         return static_cast<std::uint16_t>(
-            std::stoul(port_table_entry("pkeys", index), nullptr, 16));
+            std::stoul(port_table_entry("pkeys", index, port), nullptr, 16));
     }
 
     /// Readable when next_event() would not wait.
@@ -245,16 +245,17 @@ public:
     }
 
 private:
-    std::string port_table_entry(std::string_view table, std::uint32_t index) const {
-        // The HCA may have been renamed since it was opened.
-        const std::string current = detail::uverbs_attribute(fd(), "ibdev");
-        std::string text = detail::read_line(
-            fmt::format("{}/ports/1/{}/{}", detail::hca_directory(current), table, index));
-        if (text.empty())
-            state_->refuse(is_removed() ? ENODEV : EINVAL,
-                           fmt::format("read entry {} of the port's {}", index, table),
-                           "the table is shorter");
-        return text;
+    std::string port_table_entry(std::string_view table, std::uint32_t index,
+                                 std::uint8_t port) const {
+        std::string text = state_->attribute(fmt::format("ports/{}/{}/{}", port, table, index));
+        if (!text.empty())
+            return text;
+        const std::string action = fmt::format("read entry {} of the port's {}", index, table);
+        if (is_removed())
+            state_->refuse(ENODEV, action);
+        state_->refuse(EINVAL, action,
+                       port == 0 || port > state_->port_count() ? state_->ports_in_words()
+                                                                : "the table is shorter");
     }
 
     std::shared_ptr<detail::Context> state_;
@@ -264,11 +265,12 @@ private:
 
 namespace detail {
 
-inline std::uint16_t port_lid(const Context& context) {
+inline std::uint16_t port_lid(const Context& context, std::uint8_t number) {
     ib_uverbs_query_port request{};
     ib_uverbs_query_port_resp port{};
-    request.port_num = 1;
-    context.execute("query the port", {IB_USER_VERBS_CMD_QUERY_PORT, request, port});
+    request.port_num = number;
+    if (const int error = context.driver->execute({IB_USER_VERBS_CMD_QUERY_PORT, request, port}))
+        context.refuse(error, "query the port", error == EINVAL ? context.ports_in_words() : "");
     return port.lid;
 }
 
@@ -284,7 +286,7 @@ inline PortAttributes query_port(const Context& context, std::uint8_t number) {
                           output_attribute(UVERBS_ATTR_QUERY_PORT_RESP, response)};
     if (const int error =
             context.driver->method(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_PORT, attributes))
-        context.refuse(error, "query the port", error == EINVAL ? "an HCA has only port 1" : "");
+        context.refuse(error, "query the port", error == EINVAL ? context.ports_in_words() : "");
     const ib_uverbs_query_port_resp& port = response.legacy_resp;
     return {.state = static_cast<PortState>(port.state),
             .max_mtu = static_cast<Mtu>(port.max_mtu),

@@ -47,6 +47,10 @@ inline std::string to_string(QpState state) {
     return detail::name_of(state, {"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"});
 }
 
+inline std::string to_string(MigrationState state) {
+    return detail::name_of(state, {"MIGRATED", "REARM", "ARMED"});
+}
+
 inline std::string to_string(PortState state) {
     return detail::name_of(state, {"NOP", "DOWN", "INIT", "ARMED", "ACTIVE", "ACTIVE_DEFER"});
 }
@@ -113,8 +117,14 @@ inline std::string to_string(const Gid& gid) {
 }
 
 inline std::string to_string(const Address& address) {
-    return fmt::format("LID {} SL {}{}", address.dlid, address.sl,
-                       address.global ? " GID " + to_string(address.global->dgid) : "");
+    return fmt::format("LID {} SL {}{}{}", address.dlid, address.sl,
+                       address.global ? " GID " + to_string(address.global->dgid) : "",
+                       address.port != 1 ? fmt::format(" from port {}", address.port) : "");
+}
+
+inline std::string to_string(const AlternatePath& path) {
+    return fmt::format("{} P_Key index {} timeout {}", to_string(path.address), path.pkey_index,
+                       path.timeout);
 }
 
 inline std::string to_string(const Endpoint& endpoint) {
@@ -182,6 +192,8 @@ inline std::string to_string(const QpAttributes& attributes) {
     add("rnr_retry", attributes.rnr_retry);
     add("max_rd_atomic", attributes.max_rd_atomic);
     add("notify_when_drained", attributes.notify_when_drained);
+    add("alternate_path", attributes.alternate_path);
+    add("migration_state", attributes.migration_state);
     return "{" + text + "}";
 }
 
@@ -192,9 +204,10 @@ inline std::string to_string(const PortAttributes& port) {
 
 inline std::string to_string(const DeviceAttributes& device) {
     return fmt::format("{} QPs of {} requests, {} CQs of {} entries, {} MRs, {} SGEs, {} bytes "
-                       "inline",
+                       "inline, {} port{}",
                        device.max_qp, device.max_qp_wr, device.max_cq, device.max_cqe,
-                       device.max_mr, device.max_sge, device.max_inline_data);
+                       device.max_mr, device.max_sge, device.max_inline_data, device.phys_port_cnt,
+                       device.phys_port_cnt == 1 ? "" : "s");
 }
 
 namespace detail {
@@ -203,10 +216,10 @@ template <class T, class... Listed>
 concept OneOf = (std::is_same_v<T, Listed> || ...);
 
 template <class T>
-concept Formatted =
-    OneOf<T, Mode, Features, Access, QpType, QpState, PortState, Mtu, Opcode, CompletionOpcode,
-          Status, EventType, Gid, Address, Endpoint, RemoteAddress, Sge, Completion, PostResult,
-          QpCapacity, QpAttributes, PortAttributes, DeviceAttributes>;
+concept Formatted = OneOf<T, Mode, Features, Access, QpType, QpState, PortState, Mtu, Opcode,
+                          CompletionOpcode, Status, EventType, Gid, Address, Endpoint,
+                          RemoteAddress, Sge, Completion, PostResult, QpCapacity, QpAttributes,
+                          PortAttributes, DeviceAttributes, MigrationState, AlternatePath>;
 
 } // namespace detail
 

@@ -31,6 +31,7 @@ public:
     /// that are posted before that are in place for its first message.
     Connection begin_accept(ConnectionOptions options = {}) {
         options.type = type_;
+        options.path.port = port();
         Connection connection(detail::BorrowedDevice(id_.context()).get(), options);
         connection.meet(event_);
         connection.state_->unanswered = event_.peer;

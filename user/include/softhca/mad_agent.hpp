@@ -21,6 +21,8 @@ struct MadAgentOptions {
     std::vector<MadMethod> serves{};
     /// For the classes from 0x30 to 0x4f.
     std::uint32_t oui = 0;
+    /// The local port.
+    std::uint8_t port = 1;
 };
 
 /// The end of a MAD that was posted, or the arrival of a request.
@@ -40,7 +42,8 @@ struct MadCompletion {
 class MadAgent {
 public:
     MadAgent(const Device& device, MadClass type, const MadAgentOptions& options = {})
-        : context_(detail::Internals::state(device)), file_(open_umad(device)), class_(type),
+        : context_(detail::Internals::state(device)), file_(open_umad(device, options.port)),
+          class_(type),
           version_(options.class_version.value_or(type == MadClass::subnet_administration ? 2 : 1)),
           oui_(options.oui) {
         ib_user_mad_reg_req2 request{};
@@ -159,12 +162,13 @@ private:
         std::size_t hash;
     };
 
-    static detail::Fd open_umad(const Device& device) {
+    static detail::Fd open_umad(const Device& device, std::uint8_t port) {
         const detail::Context& context = *detail::Internals::state(device);
         const std::string name = detail::uverbs_attribute(device.fd(), "ibdev");
-        for (const std::string& node :
-             detail::list_directory(detail::hca_directory(name) + "/device/infiniband_mad")) {
-            if (!node.starts_with("umad"))
+        const std::string nodes = detail::hca_directory(name) + "/device/infiniband_mad/";
+        for (const std::string& node : detail::list_directory(nodes)) {
+            if (!node.starts_with("umad") ||
+                detail::read_line(nodes + node + "/port") != std::to_string(port))
                 continue;
             const std::string path = "/dev/infiniband/" + node;
             detail::Fd file(::open(path.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC));
@@ -176,6 +180,8 @@ private:
                                                : "");
             return file;
         }
+        if (!device.is_removed() && (port == 0 || port > context.port_count()))
+            context.refuse(EINVAL, "open the umad device", context.ports_in_words());
         context.refuse(device.is_removed() ? ENODEV : ENOENT, "open the umad device",
                        "there is none; run 'modprobe ib_umad'");
     }

@@ -23,9 +23,10 @@ public:
     Peer() = default;
     Peer(const Gid& gid, std::uint16_t lid = 0) noexcept : gid_(gid), lid_(lid) {}
     explicit Peer(std::uint16_t lid) noexcept : lid_(lid) {}
-    Peer(const Device& device) : gid_(device.gid()) {}
+    Peer(const Device& device, std::uint8_t port = 1) : gid_(device.gid(0, port)) {}
 
-    /// From a LID ("7"), a GID ("fe80::2") or the name of one of this host's HCAs.
+    /// From a LID ("7"), a GID ("fe80::2") or the name of one of this host's HCAs. A name stands
+    /// for port 1, and "softhca0:2" for port 2.
     template <std::convertible_to<std::string_view> Text>
     Peer(const Text& text) {
         parse(std::string(std::string_view(text)));
@@ -47,10 +48,21 @@ private:
         return ::inet_pton(AF_INET6, text.c_str(), gid_.bytes.data()) == 1;
     }
 
+    bool parse_port(const std::string& name, std::string_view port) {
+        return parse_gid(detail::read_line(
+            fmt::format("{}/ports/{}/gids/0", detail::hca_directory(name), port)));
+    }
+
     void parse(const std::string& text) {
-        if (parse_gid(detail::read_line(detail::hca_directory(text) + "/ports/1/gids/0")) ||
-            parse_gid(text))
+        if (parse_port(text, "1") || parse_gid(text))
             return;
+        if (const std::size_t colon = text.rfind(':'); colon != std::string::npos) {
+            const std::string name = text.substr(0, colon);
+            if (parse_port(name, text.substr(colon + 1)))
+                return;
+            if (parse_port(name, "1"))
+                detail::fail(EINVAL, "the peer '{}' names a port that {} lacks", text, name);
+        }
         const char* const end = text.data() + text.size();
         const auto [rest, error] = std::from_chars(text.data(), end, lid_);
         if (error != std::errc{} || rest != end)

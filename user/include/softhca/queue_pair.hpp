@@ -34,6 +34,7 @@ struct PathOptions {
     std::uint8_t timeout = 14;       ///< 67 ms
     std::uint8_t retry_count = 7;
     std::uint8_t rnr_retry = 7; ///< 7 is for ever.
+    std::uint8_t port = 1;      ///< The local port.
 };
 
 /// Threads: any number may post and call the rest at once, unless it is single-threaded.
@@ -99,9 +100,9 @@ public:
     QpAttributes query() const { return detail::decode_attributes(state_->query()); }
     QpState state() const { return static_cast<QpState>(state_->query().qp_state); }
 
-    /// What the peer passes to its connect().
-    Endpoint endpoint() const {
-        return {detail::port_lid(*state_->context), number(), first_psn()};
+    /// What the peer passes to its connect(), to reach this QP through `port`.
+    Endpoint endpoint(std::uint8_t port = 1) const {
+        return {detail::port_lid(*state_->context, port), number(), first_psn()};
     }
 
     /// Takes a connected type of QP from reset or init to ready. Both ends must do so before either
@@ -114,10 +115,10 @@ public:
         };
         modify({.state = QpState::init,
                 .pkey_index = path.pkey_index,
-                .port = 1,
+                .port = path.port,
                 .access = path.access});
         modify({.state = QpState::rtr,
-                .address = Address{.dlid = peer.lid, .sl = path.sl},
+                .address = Address{.dlid = peer.lid, .sl = path.sl, .port = path.port},
                 .path_mtu = path.mtu,
                 .dest_qp_number = peer.qp_number,
                 .rq_psn = peer.psn,
@@ -132,8 +133,8 @@ public:
     }
 
     /// Takes a UD QP from reset or init to ready.
-    void activate(std::uint32_t qkey, std::uint16_t pkey_index = 0) {
-        modify({.state = QpState::init, .pkey_index = pkey_index, .port = 1, .qkey = qkey});
+    void activate(std::uint32_t qkey, std::uint16_t pkey_index = 0, std::uint8_t port = 1) {
+        modify({.state = QpState::init, .pkey_index = pkey_index, .port = port, .qkey = qkey});
         modify({.state = QpState::rtr});
         modify({.state = QpState::rts, .sq_psn = first_psn()});
     }

@@ -66,6 +66,13 @@ enum class QpType : std::uint8_t { rc = 2, uc = 3, ud = 4, xrc_send = 9, xrc_rec
 
 enum class QpState : std::uint8_t { reset, init, rtr, rts, sqd, sqe, error };
 
+/// Where a QP stands in automatic path migration.
+enum class MigrationState : std::uint8_t {
+    migrated, ///< No alternate path is in force. Setting this on an armed QP migrates it.
+    rearm,    ///< An alternate path is loaded, and the peer has yet to load its own.
+    armed,    ///< The QP moves to its alternate path if the primary one fails.
+};
+
 enum class PortState : std::uint8_t { nop, down, init, armed, active, active_defer };
 
 enum class Mtu : std::uint8_t { bytes_256 = 1, bytes_512, bytes_1024, bytes_2048, bytes_4096 };

@@ -36,8 +36,14 @@ inline Peer peer_of(const softhca_cm_event& event) noexcept {
     return {gid, event.peer.lid};
 }
 
-inline Address route_to(const softhca_cm_peer& peer) noexcept {
-    return {.dlid = peer.lid, .sl = peer.sl, .source_path_bits = peer.path_bits};
+inline Address route_to(const softhca_cm_peer& peer, std::uint8_t port) noexcept {
+    return {.dlid = peer.lid, .sl = peer.sl, .source_path_bits = peer.path_bits, .port = port};
+}
+
+/// The port that the module's CM uses for a QP.
+inline std::uint8_t port_of(const QueuePair& qp) {
+    const QpAttributes attributes = qp.query();
+    return attributes.state == QpState::reset ? 1 : attributes.port.value_or(1);
 }
 
 /// The timeout for the module's retries, which cannot go on for ever.
@@ -84,6 +90,8 @@ public:
         while ((error = id.call(SOFTHCA_METHOD_CM_CONNECT, attributes)) == EAGAIN &&
                !deadline.has_passed())
             ::poll(nullptr, 0, 1);
+        if (error == ENETDOWN || error == EAGAIN)
+            id.refuse(error, id.diagnose_port(port_of(qp)));
         if (error == EINVAL)
             id.refuse(error, "the peer needs a GID or a unicast LID, the P_Key index must be in "
                              "use, rd_atomic at most 16 and the retry counts at most 7");
@@ -174,10 +182,10 @@ private:
         context_->require(Features::cm, action_);
     }
 
-    std::string_view diagnose_port() const {
-        if (context()->attribute("device/link") == "down")
+    std::string_view diagnose_port(std::uint8_t port) const {
+        if (port == 1 && context()->attribute("device/link") == "down")
             return "the port's cable is pulled; plug it in with 'softhca link NAME up'";
-        if (context()->attribute("ports/1/state").ends_with("DOWN"))
+        if (context()->attribute(fmt::format("ports/{}/state", port)).ends_with("DOWN"))
             return "the port's link is down";
         return "the port is not active; is a subnet manager running?";
     }
@@ -197,8 +205,7 @@ private:
         case EMFILE:
             return "each connection needs a descriptor; raise the limit with ulimit -n";
         case ENETDOWN:
-        case EAGAIN:
-            return diagnose_port();
+            return "the port is not active";
         case EHOSTUNREACH:
             return "the subnet manager knows no path to that port in this partition";
         case ETIMEDOUT:

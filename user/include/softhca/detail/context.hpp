@@ -89,6 +89,20 @@ struct Context {
         return driver->execute({IB_USER_VERBS_CMD_QUERY_DEVICE, request, response}) != 0;
     }
 
+    std::uint8_t port_count() const {
+        ib_uverbs_query_device request{};
+        ib_uverbs_query_device_resp response{};
+        execute("query the device", {IB_USER_VERBS_CMD_QUERY_DEVICE, request, response});
+        return response.phys_port_cnt;
+    }
+
+    /// For a port number that was refused.
+    std::string ports_in_words() const {
+        const unsigned count = port_count();
+        return count == 1 ? "the HCA has only port 1"
+                          : fmt::format("the HCA has ports 1 to {}", count);
+    }
+
     /// A file in the HCA's sysfs directory, which follows a rename. Empty once it is removed.
     std::string attribute(std::string_view file) const {
         return read_line(

@@ -24,9 +24,11 @@ enum QpAttributeBit : std::uint32_t {
     qp_rnr_retry_bit = 1 << 11,
     qp_rq_psn_bit = 1 << 12,
     qp_max_rd_atomic_bit = 1 << 13,
+    qp_alternate_path_bit = 1 << 14,
     qp_min_rnr_timer_bit = 1 << 15,
     qp_sq_psn_bit = 1 << 16,
     qp_max_dest_rd_atomic_bit = 1 << 17,
+    qp_migration_state_bit = 1 << 18,
     qp_dest_qp_number_bit = 1 << 20,
     qp_all_bits = (1 << 21) - 1,
 };
@@ -79,6 +81,7 @@ void for_each_attribute(Attributes& attributes, Message& message, Visit visit) {
     visit(qp_sq_psn_bit, attributes.sq_psn, message.sq_psn);
     visit(qp_max_dest_rd_atomic_bit, attributes.max_dest_rd_atomic, message.max_dest_rd_atomic);
     visit(qp_dest_qp_number_bit, attributes.dest_qp_number, message.dest_qp_num);
+    visit(qp_migration_state_bit, attributes.migration_state, message.path_mig_state);
 }
 
 inline constexpr std::uint32_t psn_mask = 0xffffff;
@@ -101,6 +104,13 @@ inline ib_uverbs_modify_qp encode_attributes(const QpAttributes& attributes) noe
         request.attr_mask |= qp_address_bit;
         encode_address(*attributes.address, request.dest, request.dest);
     }
+    if (const auto& alternate = attributes.alternate_path) {
+        request.attr_mask |= qp_alternate_path_bit;
+        encode_address(alternate->address, request.alt_dest, request.alt_dest);
+        request.alt_port_num = alternate->address.port;
+        request.alt_pkey_index = alternate->pkey_index;
+        request.alt_timeout = alternate->timeout;
+    }
     return request;
 }
 
@@ -111,6 +121,11 @@ inline QpAttributes decode_attributes(const ib_uverbs_query_qp_resp& response) n
                            value = static_cast<T>(field);
                        });
     attributes.address = decode_address(response.dest);
+    if (response.alt_port_num != 0) {
+        attributes.alternate_path = {decode_address(response.alt_dest), response.alt_pkey_index,
+                                     response.alt_timeout};
+        attributes.alternate_path->address.port = response.alt_port_num;
+    }
     attributes.sq_draining = response.sq_draining != 0;
     return attributes;
 }

@@ -64,14 +64,21 @@ inline std::string missing_attributes(QpType type, QpState from, QpState to,
 }
 
 /// Says which attribute is out of its range, if one is.
-inline std::string range_error(const QpAttributes& given) {
+inline std::string range_error(const QpAttributes& given, unsigned ports) {
     std::string text;
     const auto check = [&](const auto& attribute, const char* name, unsigned least, unsigned most) {
         const unsigned value = attribute ? static_cast<unsigned>(*attribute) : least;
         if (value < least || value > most)
             text = fmt::format("{} must be from {} to {}", name, least, most);
     };
-    check(given.port, "port", 1, 1);
+    check(given.port, "port", 1, ports);
+    if (given.address)
+        check(std::optional(given.address->port), "the address's port", 1, ports);
+    if (const auto& alternate = given.alternate_path) {
+        check(std::optional(alternate->address.port), "the alternate path's port", 1, ports);
+        check(std::optional(alternate->timeout), "the alternate path's timeout", 0, 31);
+    }
+    check(given.migration_state, "migration_state", 0, raw(MigrationState::armed));
     check(given.path_mtu, "path_mtu", raw(Mtu::bytes_256), raw(Mtu::bytes_4096));
     check(given.max_dest_rd_atomic, "max_dest_rd_atomic", 0, SOFTHCA_MAX_RD_ATOMIC);
     check(given.max_rd_atomic, "max_rd_atomic", 0, SOFTHCA_MAX_RD_ATOMIC);
@@ -82,14 +89,38 @@ inline std::string range_error(const QpAttributes& given) {
     return text;
 }
 
-inline std::string diagnose_modification(QpType type, QpState from, const QpAttributes& given) {
+/// Says what is wrong with the paths of a legal move, if it can tell.
+inline std::string path_error(QpType type, const QpAttributes& now, const QpAttributes& given) {
+    const bool migrates = given.alternate_path || given.migration_state;
+    if (migrates && type == QpType::ud)
+        return "a UD QP has no alternate path";
+    if (given.state == QpState::rtr && given.address && now.port != given.address->port)
+        return fmt::format("the address must have the QP's port, which is {}",
+                           now.port.value_or(1));
+    if (given.migration_state &&
+        given.state.value_or(now.state.value_or(QpState::reset)) < QpState::rts)
+        return "migration_state can be set only from the move to RTS onwards";
+    if (given.migration_state == MigrationState::armed)
+        return "only the HCA arms a QP; set migration_state to rearm";
+    if (given.migration_state == MigrationState::rearm && !given.alternate_path &&
+        !now.alternate_path)
+        return "rearming needs an alternate_path";
+    return {};
+}
+
+/// `now` is from a query of the QP, and `ports` is how many its HCA has.
+inline std::string diagnose_modification(QpType type, const QpAttributes& now,
+                                         const QpAttributes& given, unsigned ports) {
+    const QpState from = now.state.value_or(QpState::reset);
     const QpState to = given.state.value_or(from);
     if (!is_legal_move(from, to))
         return fmt::format("a QP cannot go from {} to {}", from, to);
     const std::string move = fmt::format("the move from {} to {}", from, to);
     if (const std::string names = missing_attributes(type, from, to, given); !names.empty())
         return fmt::format("for {}, {} also needs {}", type, move, names);
-    if (std::string text = range_error(given); !text.empty())
+    if (std::string text = range_error(given, ports); !text.empty())
+        return text;
+    if (std::string text = path_error(type, now, given); !text.empty())
         return text;
     return fmt::format("for {}, {} does not take one of these attributes or values", type, move);
 }

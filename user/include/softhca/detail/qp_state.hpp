@@ -132,9 +132,9 @@ public:
         const std::string action = fmt::format("modify QP {} with {}", number, attributes);
         if (error != EINVAL)
             context->refuse(error, action);
-        context->refuse(
-            error, action,
-            diagnose_modification(type, static_cast<QpState>(query().qp_state), attributes));
+        context->refuse(error, action,
+                        diagnose_modification(type, decode_attributes(query()), attributes,
+                                              context->port_count()));
     }
 
     void attach(const MulticastGroup& group) {
