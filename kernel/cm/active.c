@@ -62,7 +62,7 @@ static int send_along(struct softhca_cm_id *id, struct sa_path_rec *path)
 	int err;
 
 	/* Without it ib_cm would send from any device that has the GID. */
-	sgid = rdma_get_gid_attr(id->ibdev, SOFTHCA_CM_PORT, 0);
+	sgid = rdma_get_gid_attr(id->ibdev, id->port, 0);
 	if (IS_ERR(sgid))
 		return PTR_ERR(sgid);
 	softhca_cm_id_set_path(id, path);
@@ -107,7 +107,7 @@ static int find_path(struct softhca_cm_id *id,
 	};
 	int result;
 
-	result = rdma_query_gid(id->ibdev, SOFTHCA_CM_PORT, 0, &path.sgid);
+	result = rdma_query_gid(id->ibdev, id->port, 0, &path.sgid);
 	if (result)
 		return result;
 	sa_path_set_dlid(&path, req->lid);
@@ -115,7 +115,7 @@ static int find_path(struct softhca_cm_id *id,
 	mask |= req->lid ? IB_SA_PATH_REC_DLID : IB_SA_PATH_REC_DGID;
 
 	result = ib_sa_path_rec_get(&softhca_cm_sa_client, id->ibdev,
-				    SOFTHCA_CM_PORT, &path, mask, id->timeout_ms,
+				    id->port, &path, mask, id->timeout_ms,
 				    GFP_KERNEL, on_path, softhca_cm_context(id),
 				    &id->query);
 	if (result < 0)
@@ -124,25 +124,21 @@ static int find_path(struct softhca_cm_id *id,
 	return 0;
 }
 
-int softhca_cm_connect(struct softhca_cm_file *file,
+int softhca_cm_connect(struct softhca_cm_id *id,
 		       const struct softhca_cm_connect_req *req,
 		       const struct softhca_cm_qp *qp,
 		       const struct softhca_cm_data *data)
 {
-	struct ib_device *ibdev = file->uobject.context->device;
-	struct softhca_cm_id *id;
 	u16 pkey;
 
 	if (data->length > (qp->type == IB_QPT_UD ? SOFTHCA_CM_SIDR_REQUEST_DATA :
 						    SOFTHCA_CM_CONNECT_DATA))
 		return -EMSGSIZE;
-	if (ib_get_cached_pkey(ibdev, SOFTHCA_CM_PORT, req->pkey_index, &pkey) ||
+	if (ib_get_cached_pkey(id->ibdev, qp->port, req->pkey_index, &pkey) ||
 	    !(pkey & 0x7fff))
 		return -EINVAL;
 
-	id = softhca_cm_id_open(file, SOFTHCA_CM_FINDING_PATH);
-	if (IS_ERR(id))
-		return PTR_ERR(id);
+	id->port = qp->port;
 	id->service_id = req->service_id;
 	id->timeout_ms = req->timeout_ms;
 	id->qp = *qp;

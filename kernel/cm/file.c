@@ -6,6 +6,8 @@
 
 #include "cm/id.h"
 
+DEFINE_MUTEX(softhca_cm_lock);
+
 void softhca_cm_file_init(struct softhca_cm_file *file)
 {
 	init_waitqueue_head(&file->wait);
@@ -37,7 +39,7 @@ struct softhca_cm_event *softhca_cm_post(struct softhca_cm_id *id,
 		file->posted--;
 	event = &file->events[file->posted++];
 	event->type = type;
-	event->port = SOFTHCA_CM_PORT;
+	event->port = id->port ?: 1;
 	event->service_id = id->service_id;
 	if (data) {
 		event->data_length = length;

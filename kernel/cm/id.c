@@ -16,7 +16,6 @@ struct softhca_cm_device {
 	bool departed;
 };
 
-DEFINE_MUTEX(softhca_cm_lock);
 struct ib_sa_client softhca_cm_sa_client;
 
 static LIST_HEAD(devices);
@@ -64,7 +63,7 @@ struct softhca_cm_id *softhca_cm_id_create(struct ib_device *ibdev,
 }
 
 struct softhca_cm_id *softhca_cm_id_open(struct softhca_cm_file *file,
-					 enum softhca_cm_state state)
+					 enum softhca_cm_state state, ib_cm_handler handler)
 {
 	struct softhca_cm_id *id;
 	struct ib_cm_id *cm_id;
@@ -75,8 +74,7 @@ struct softhca_cm_id *softhca_cm_id_open(struct softhca_cm_file *file,
 	id->file = file;
 	file->id = id;
 
-	cm_id = ib_create_cm_id(id->ibdev, softhca_cm_handler,
-				softhca_cm_context(id));
+	cm_id = ib_create_cm_id(id->ibdev, handler, softhca_cm_context(id));
 	if (IS_ERR(cm_id))
 		return ERR_CAST(cm_id);
 	id->cm_id = cm_id;
@@ -103,9 +101,9 @@ void softhca_cm_id_set_path(struct softhca_cm_id *id, struct sa_path_rec *path)
 	struct softhca_cm_peer *peer = &id->peer;
 	u8 lmc = 0;
 
-	ib_get_cached_lmc(id->ibdev, SOFTHCA_CM_PORT, &lmc);
+	ib_get_cached_lmc(id->ibdev, id->port, &lmc);
 	/* ib_cm makes the same search, and goes no further if it fails. */
-	ib_find_cached_pkey(id->ibdev, SOFTHCA_CM_PORT, be16_to_cpu(path->pkey),
+	ib_find_cached_pkey(id->ibdev, id->port, be16_to_cpu(path->pkey),
 			    &peer->pkey_index);
 	memcpy(peer->gid, path->dgid.raw, sizeof(peer->gid));
 	peer->lid = be32_to_cpu(sa_path_get_dlid(path));

@@ -15,7 +15,6 @@
 #include <rdma/ib_cm.h>
 #include <softhca/cm.h>
 
-#define SOFTHCA_CM_PORT 1
 /* The longest life: REQUEST, ESTABLISHED, and the event that finishes it. */
 #define SOFTHCA_CM_EVENTS 3
 
@@ -42,6 +41,7 @@ struct softhca_cm_qp {
 	u32 number;
 	u32 qkey;
 	bool srq;
+	u8 port;
 	struct softhca_cm_offer offer;
 };
 
@@ -64,6 +64,7 @@ struct softhca_cm_id {
 	struct ib_cm_id *cm_id;
 	struct softhca_cm_file *file;
 	u64 service_id;
+	u8 port;
 	struct softhca_cm_qp qp;
 	struct softhca_cm_peer peer;
 	struct softhca_cm_data data;	/* of the request, sent or received */
@@ -98,7 +99,7 @@ struct softhca_cm_id *softhca_cm_id_create(struct ib_device *ibdev,
 					   enum softhca_cm_state state);
 /* The id of @file, with a new ib_cm id. If that fails, close the file. */
 struct softhca_cm_id *softhca_cm_id_open(struct softhca_cm_file *file,
-					 enum softhca_cm_state state);
+					 enum softhca_cm_state state, ib_cm_handler handler);
 struct softhca_cm_id *softhca_cm_id_find(void *context);
 /* Free a request that was never taken. Its ib_cm id is left to the caller. */
 void softhca_cm_id_discard(struct softhca_cm_id *id);
@@ -115,15 +116,14 @@ struct softhca_cm_event *softhca_cm_post(struct softhca_cm_id *id,
 					 const void *data, u8 length);
 void softhca_cm_finish(struct softhca_cm_id *id);
 
-int softhca_cm_listen(struct softhca_cm_file *file,
-		      struct softhca_cm_listen_req *req);
+int softhca_cm_listen(struct softhca_cm_id *id, struct softhca_cm_listen_req *req);
 int softhca_cm_on_request(struct softhca_cm_id *listener, struct ib_cm_id *cm_id,
 			  const struct ib_cm_event *event);
 int softhca_cm_take(struct softhca_cm_id *listener, struct softhca_cm_file *file);
 int softhca_cm_accept(struct softhca_cm_id *id, const struct softhca_cm_qp *qp,
 		      const struct softhca_cm_data *data);
 
-int softhca_cm_connect(struct softhca_cm_file *file,
+int softhca_cm_connect(struct softhca_cm_id *id,
 		       const struct softhca_cm_connect_req *req,
 		       const struct softhca_cm_qp *qp,
 		       const struct softhca_cm_data *data);

@@ -49,7 +49,7 @@ static int get_qp(struct uverbs_attr_bundle *attrs,
 	struct ib_qp *ibqp = uverbs_attr_get_obj(attrs, SOFTHCA_ATTR_CM_QP);
 	struct ib_qp_init_attr init_attr = {};
 	struct ib_qp_attr attr = {};
-	int err = 0;
+	int err;
 
 	if (offer->max_rd_atomic > SOFTHCA_MAX_RD_ATOMIC ||
 	    offer->max_dest_rd_atomic > SOFTHCA_MAX_RD_ATOMIC ||
@@ -58,13 +58,13 @@ static int get_qp(struct uverbs_attr_bundle *attrs,
 		return -EINVAL;
 	if (!is_supported(ibqp->qp_type))
 		return -EPROTOTYPE;
-	if (ibqp->qp_type == IB_QPT_UD)
-		err = ib_query_qp(ibqp, &attr, IB_QP_QKEY, &init_attr);
+	err = ib_query_qp(ibqp, &attr, IB_QP_QKEY | IB_QP_PORT, &init_attr);
 
 	qp->type = ibqp->qp_type;
 	qp->number = ibqp->qp_num;
 	qp->qkey = attr.qkey;
 	qp->srq = ibqp->srq;
+	qp->port = attr.port_num ?: 1;
 	qp->offer = *offer;
 	return err;
 }
@@ -85,6 +85,7 @@ static int UVERBS_HANDLER(SOFTHCA_METHOD_CM_LISTEN)(struct uverbs_attr_bundle *a
 {
 	struct softhca_cm_file *file = new_file(attrs);
 	struct softhca_cm_listen_req req;
+	struct softhca_cm_id *id;
 	int err;
 
 	if (IS_ERR(file))
@@ -102,7 +103,8 @@ static int UVERBS_HANDLER(SOFTHCA_METHOD_CM_LISTEN)(struct uverbs_attr_bundle *a
 		return err;
 
 	mutex_lock(&softhca_cm_lock);
-	err = softhca_cm_listen(file, &req);
+	id = softhca_cm_id_open(file, SOFTHCA_CM_LISTENING, softhca_cm_handler);
+	err = PTR_ERR_OR_ZERO(id) ?: softhca_cm_listen(id, &req);
 	mutex_unlock(&softhca_cm_lock);
 	if (err || !uverbs_attr_is_valid(attrs, SOFTHCA_ATTR_CM_SERVICE_ID))
 		return err;
@@ -123,7 +125,7 @@ static int UVERBS_HANDLER(SOFTHCA_METHOD_CM_TAKE)(struct uverbs_attr_bundle *att
 	return err;
 }
 
-static int check_connect(struct ib_device *ibdev,
+static int check_connect(struct ib_device *ibdev, u8 port_num,
 			 const struct softhca_cm_connect_req *req)
 {
 	bool has_gid = memchr_inv(req->gid, 0, sizeof(req->gid));
@@ -134,7 +136,7 @@ static int check_connect(struct ib_device *ibdev,
 	    !req->timeout_ms || req->timeout_ms > SOFTHCA_CM_MAX_TIMEOUT_MS)
 		return -EINVAL;
 	err = check_service(req->service_id) ?:
-	      ib_query_port(ibdev, SOFTHCA_CM_PORT, &port);
+	      ib_query_port(ibdev, port_num, &port);
 	if (err)
 		return err;
 	return port.state == IB_PORT_ACTIVE ? 0 : -ENETDOWN;
@@ -144,6 +146,7 @@ static int UVERBS_HANDLER(SOFTHCA_METHOD_CM_CONNECT)(struct uverbs_attr_bundle *
 {
 	struct softhca_cm_file *file = new_file(attrs);
 	struct softhca_cm_connect_req req;
+	struct softhca_cm_id *id;
 	struct softhca_cm_data data;
 	struct softhca_cm_qp qp;
 	int err;
@@ -153,12 +156,13 @@ static int UVERBS_HANDLER(SOFTHCA_METHOD_CM_CONNECT)(struct uverbs_attr_bundle *
 	err = uverbs_copy_from_or_zero(&req, attrs, SOFTHCA_ATTR_CM_REQUEST) ?:
 	      get_data(attrs, &data) ?:
 	      get_qp(attrs, &req.offer, &qp) ?:
-	      check_connect(file->uobject.context->device, &req);
+	      check_connect(file->uobject.context->device, qp.port, &req);
 	if (err)
 		return err;
 
 	mutex_lock(&softhca_cm_lock);
-	err = softhca_cm_connect(file, &req, &qp, &data);
+	id = softhca_cm_id_open(file, SOFTHCA_CM_FINDING_PATH, softhca_cm_handler);
+	err = PTR_ERR_OR_ZERO(id) ?: softhca_cm_connect(id, &req, &qp, &data);
 	mutex_unlock(&softhca_cm_lock);
 	return err;
 }

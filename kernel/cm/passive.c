@@ -4,11 +4,9 @@
 #include "cm/id.h"
 
 /* Leaves the id that was listened on in @req. */
-int softhca_cm_listen(struct softhca_cm_file *file,
-		      struct softhca_cm_listen_req *req)
+int softhca_cm_listen(struct softhca_cm_id *id, struct softhca_cm_listen_req *req)
 {
 	__be64 service_id = cpu_to_be64(req->service_id);
-	struct softhca_cm_id *id;
 	int err;
 
 	if ((service_id & IB_SERVICE_ID_AGN_MASK) == IB_CM_ASSIGN_SERVICE_ID)
@@ -16,9 +14,6 @@ int softhca_cm_listen(struct softhca_cm_file *file,
 	if (req->service_id == SOFTHCA_CM_ANY_SERVICE)
 		service_id = IB_CM_ASSIGN_SERVICE_ID;
 
-	id = softhca_cm_id_open(file, SOFTHCA_CM_LISTENING);
-	if (IS_ERR(id))
-		return PTR_ERR(id);
 	id->qp.type = req->qp_type;
 	id->room = req->backlog;
 
@@ -79,6 +74,7 @@ int softhca_cm_on_request(struct softhca_cm_id *listener, struct ib_cm_id *cm_id
 	id->cm_id = cm_id;
 	cm_id->context = softhca_cm_context(id);
 	id->service_id = listener->service_id;
+	id->port = sidr ? event->param.sidr_req_rcvd.port : event->param.req_rcvd.port;
 	id->qp.type = type;
 	id->data.length = sidr ? SOFTHCA_CM_SIDR_REQUEST_DATA : SOFTHCA_CM_CONNECT_DATA;
 	memcpy(id->data.bytes, event->private_data, id->data.length);

@@ -259,7 +259,7 @@ static void describe(const struct softhca_lane *lane, struct softhca_grant *gran
 	grant->cq.mmap_offset = 0;
 	grant->slid = to->av.dlid;
 	grant->sl = from->av.sl;
-	grant->dlid_path_bits = softhca_port_path_bits(to->hca->port, from->av.dlid);
+	grant->dlid_path_bits = softhca_port_path_bits(to->port, from->av.dlid);
 	for (kind = 0; kind < SOFTHCA_WINDOW_KINDS; kind++)
 		grant->scopes[kind] = lane->scopes[kind]->number;
 }

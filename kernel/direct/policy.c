@@ -8,6 +8,7 @@
 
 #include "direct/direct.h"
 #include "direct/policy.h"
+#include "fabric/path.h"
 
 /* That check stops the kernel when an anonymous page is mapped for writing a second time. */
 static bool page_tables_are_checked(void)
@@ -104,6 +105,9 @@ enum softhca_refusal softhca_check_trust(struct softhca_qp *from, struct softhca
 /* Whether @from's packets would reach @to and be admitted there. */
 static enum softhca_refusal check_way(struct softhca_qp *from, struct softhca_qp *to)
 {
+	const struct softhca_flow flow = {
+		from->av.dlid, softhca_qp_pkey(from), from->av.sl, from->mtu
+	};
 	struct softhca_hca *hca = from->hca;
 	union ib_gid dgid;
 
@@ -113,13 +117,12 @@ static enum softhca_refusal check_way(struct softhca_qp *from, struct softhca_qp
 		return SOFTHCA_REFUSAL_OBSERVED;
 
 	memcpy(&dgid, from->av.dgid, sizeof(dgid));
-	if (softhca_port_lid(hca->port, from->av.src_path_bits) != to->av.dlid ||
+	if (softhca_port_lid(from->port, from->av.src_path_bits) != to->av.dlid ||
 	    !softhca_pkey_match(softhca_qp_pkey(from), softhca_qp_pkey(to)) ||
-	    (from->av.is_global && !softhca_hca_has_gid(to->hca, &dgid)))
+	    (from->av.is_global && !softhca_port_has_gid(to->port, &dgid)))
 		return SOFTHCA_REFUSAL_PATH;
 
-	switch (softhca_fabric_path(hca->port, to->hca->port, from->av.dlid,
-				    softhca_qp_pkey(from), from->mtu)) {
+	switch (softhca_path_check(from->port, to->port, &flow)) {
 	case SOFTHCA_PATH_CLEAR:
 		return SOFTHCA_REFUSAL_NONE;
 	case SOFTHCA_PATH_OBSERVED:
@@ -153,7 +156,7 @@ enum softhca_refusal softhca_check_sender(struct softhca_qp *from)
 
 struct softhca_qp *softhca_find_peer(struct softhca_qp *from)
 {
-	struct softhca_hca *hca = softhca_fabric_find(from->hca->port, from->av.dlid);
+	struct softhca_hca *hca = softhca_path_owner(from->port, from->av.dlid);
 
 	return hca ? softhca_qp_find(hca, from->attr.dest_qp_num) : NULL;
 }
@@ -173,6 +176,10 @@ enum softhca_refusal softhca_check_pair(struct softhca_qp *from, struct softhca_
 	/* The sender is idle, so the peer's responder stands still without its lock. */
 	if (from->mtu != to->mtu || (from->req.psn & SOFTHCA_PSN_MASK) != READ_ONCE(to->resp.psn))
 		return SOFTHCA_REFUSAL_MISMATCH;
+	/* Only packets arm a QP, or make it migrate. */
+	if (from->attr.path_mig_state != READ_ONCE(to->attr.path_mig_state) ||
+	    from->attr.path_mig_state == IB_MIG_REARM)
+		return SOFTHCA_REFUSAL_BUSY;
 	/* A peer in RTR is owed the event of its first packet. */
 	if ((READ_ONCE(to->state) == IB_QPS_RTR && !READ_ONCE(to->resp.established)) ||
 	    READ_ONCE(to->resp.has_receive) || READ_ONCE(to->direct.orphan))

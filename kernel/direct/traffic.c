@@ -3,6 +3,7 @@
 
 #include "direct/direct.h"
 #include "direct/traffic.h"
+#include "fabric/path.h"
 
 #define REFUSAL_BIT(id, value, text) BIT(value) |
 #define KNOWN_REFUSALS (SOFTHCA_REFUSAL_LIST(REFUSAL_BIT) 0)
@@ -30,11 +31,11 @@ void softhca_traffic_collect(struct softhca_qp *from, struct softhca_qp *to)
 
 	softhca_count_add(from->hca, SOFTHCA_COUNT_DIRECT_REQUESTS, requests);
 	softhca_count_add(from->hca, SOFTHCA_COUNT_DIRECT_BYTES, sent + fetched);
-	softhca_port_count_bypass(from->hca->port, to->hca->port,
-				  requests + now.more_packets_sent - then->more_packets_sent, sent);
-	softhca_port_count_bypass(to->hca->port, from->hca->port,
-				  requests + now.more_packets_fetched - then->more_packets_fetched,
-				  fetched);
+	softhca_path_account(from->port, from->av.dlid,
+			     requests + now.more_packets_sent - then->more_packets_sent, sent);
+	softhca_path_account(to->port, to->av.dlid,
+			     requests + now.more_packets_fetched - then->more_packets_fetched,
+			     fetched);
 	*then = now;
 }
 

@@ -1,117 +1,84 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The way of a packet: up its sender's link, through the switch's tables, and
- * down another link. Nothing here takes a lock or queues a packet.
+ * The way of a packet: out of a port, over its cable, and through the next node's
+ * tables, until it reaches an end port. Nothing here takes a lock or keeps a packet.
  */
 
-#include "fabric/link.h"
-#include "fabric/observe.h"
+#include <rdma/ib_mad.h>
+
+#include "fabric/forward.h"
+#include "fabric/hop.h"
+#include "fabric/path.h"
 
 /* What a packet weighs, worked out once. */
 struct load {
 	u32 packets;
 	u32 bytes;
 	u32 largest_payload;
-	enum softhca_link_counter kind;
+	bool multicast;
 };
 
-static bool is_management(const struct softhca_packet *packet)
+/* Each function that moves a packet returns whether it is to move on. If not, it is consumed. */
+static noinline bool drop(struct softhca_packet *packet, struct softhca_port *port,
+			  enum softhca_port_counter counter, enum softhca_port_counter detail,
+			  struct softhca_transit *transit)
 {
-	return packet->vl == SOFTHCA_MANAGEMENT_VL;
+	softhca_port_count(port, counter, softhca_packet_count(packet));
+	if (detail != counter)
+		softhca_port_count(port, detail, softhca_packet_count(packet));
+	softhca_packet_free(packet, transit->run);
+	return false;
 }
 
-static bool is_multicast(u16 lid)
+/* End ports are watched where a packet enters, and a switch's other ports as it passes. */
+static __always_inline bool is_diverted(struct softhca_packet *packet,
+					struct softhca_transit *transit)
 {
-	return lid >= SOFTHCA_MULTICAST_LID_BASE && lid != SOFTHCA_PERMISSIVE_LID;
-}
+	struct softhca_port *port = packet->place.port;
+	bool leaving = packet->place.leaving;
 
-static bool carries_data(const struct softhca_link *link, enum softhca_side from)
-{
-	return READ_ONCE(link->end[from].state) == IB_PORT_ACTIVE &&
-	       READ_ONCE(link->end[softhca_other_side(from)].state) >= IB_PORT_ARMED;
-}
-
-static bool fits(const struct softhca_link *link, enum softhca_side from, u32 payload)
-{
-	return payload <= 128U << READ_ONCE(link->end[from].mtu);
-}
-
-static u8 vl_of(u64 sl_to_vl, u8 sl)
-{
-	return (sl_to_vl >> (60 - 4 * (sl & 0xf))) & 0xf;
-}
-
-/* Whether the table maps some SL to VL15, which is how an SM forbids it. */
-static bool forbids_some_sl(u64 sl_to_vl)
-{
-	return sl_to_vl & (sl_to_vl >> 1) & (sl_to_vl >> 2) & (sl_to_vl >> 3) &
-	       0x1111111111111111ULL;
-}
-
-static u64 switch_sl_to_vl(u8 ingress, u8 egress)
-{
-	return READ_ONCE(softhca_switch->sl_to_vl[ingress][egress]);
-}
-
-static noinline void count_discard(const struct softhca_link *link, enum softhca_side from,
-				   const struct load *load)
-{
-	enum softhca_link_counter detail = SOFTHCA_LINK_BAD_VL;
-
-	if (!carries_data(link, from))
-		detail = SOFTHCA_LINK_INACTIVE;
-	else if (!fits(link, from, load->largest_payload))
-		detail = SOFTHCA_LINK_OVER_MTU;
-	softhca_link_count_loss(link, from, SOFTHCA_LINK_XMIT_DISCARDS, detail, load->packets);
-}
-
-/* Count @packet across @link, or as discarded if it cannot go. */
-static __always_inline bool cross(const struct softhca_link *link, enum softhca_side from,
-				  u64 sl_to_vl, struct softhca_packet *packet,
-				  const struct load *load)
-{
-	bool passes;
-
-	if (unlikely(is_management(packet))) {
-		passes = softhca_link_is_up(link);
-	} else {
-		packet->vl = vl_of(sl_to_vl, packet->sl);
-		passes = !is_management(packet) && carries_data(link, from) &&
-			 fits(link, from, load->largest_payload);
-	}
-
-	if (unlikely(!passes)) {
-		count_discard(link, from, load);
+	if (likely(!READ_ONCE(port->watchers)) || packet->place.seen || softhca_is_end_port(port) ||
+	    !softhca_port_is_up(port))
 		return false;
-	}
-
-	softhca_link_count(link, from, load->kind, load->packets);
-	softhca_link_count(link, from, SOFTHCA_LINK_BYTES, load->bytes);
+	packet->place.seen = true;
+	transit->subnet->watch_ops->watch(packet, leaving ? port : NULL, leaving ? NULL : port,
+					  false, transit);
 	return true;
 }
 
-/* The link down which the switch sends @dlid, or NULL. */
-static struct softhca_link *route(u16 dlid)
+static __always_inline void move_to(struct softhca_packet *packet, struct softhca_port *port,
+				    bool leaving)
 {
-	u8 number;
-
-	if (dlid > READ_ONCE(softhca_switch->top_lid))
-		return NULL;
-
-	number = READ_ONCE(softhca_switch->routes[dlid]);
-	return number < SOFTHCA_LINKS ? &softhca_switch->links[number] : NULL;
+	packet->place.port = port;
+	packet->place.leaving = leaving;
+	packet->place.seen = false;
+	if (!leaving)
+		packet->place.ingress = port->number;
 }
 
-/* A port loops its own LIDs back; the switch sends nothing back the way it came. */
-static __always_inline struct softhca_link *unicast_link(const struct softhca_port *from, u16 dlid)
+static __always_inline bool cross_cable(struct softhca_packet *packet, const struct load *load,
+					struct softhca_transit *transit)
 {
-	struct softhca_link *link;
+	struct softhca_port *out = packet->place.port;
+	struct softhca_cable *cable = softhca_port_cable(out);
+	struct softhca_port *peer = cable ? softhca_cable_peer(cable, out) : NULL;
+	enum softhca_port_counter refusal;
 
-	if (softhca_port_has_lid(from, dlid))
-		return from->link;
+	if (unlikely(softhca_packet_is_smp(packet))) {
+		refusal = peer && softhca_port_is_up(out) ? SOFTHCA_PASSES : SOFTHCA_PORT_INACTIVE;
+	} else {
+		packet->hdr.vl = softhca_egress_vl(out, packet->place.ingress, packet->hdr.sl);
+		refusal = softhca_check_egress(out, peer, packet->hdr.vl, packet->hdr.pkey,
+					       load->largest_payload);
+	}
+	if (unlikely(refusal != SOFTHCA_PASSES))
+		return drop(packet, out, refusal == SOFTHCA_PORT_XMIT_CONSTRAINT ?
+					 refusal : SOFTHCA_PORT_XMIT_DISCARDS, refusal, transit);
 
-	link = route(dlid);
-	return link == from->link ? NULL : link;
+	softhca_cable_count(cable, out, load->multicast, load->packets, load->bytes);
+	packet->place.hops++;
+	move_to(packet, peer, false);
+	return true;
 }
 
 /*
@@ -120,202 +87,261 @@ static __always_inline struct softhca_link *unicast_link(const struct softhca_po
  */
 static bool is_fit_for_special_qp(struct softhca_packet *packet)
 {
-	u8 base_version;
-
-	return packet->service == SOFTHCA_SERVICE_UD &&
-	       is_management(packet) == (packet->dest_qp == 0) &&
-	       packet->length == IB_MGMT_MAD_SIZE &&
-	       !softhca_packet_read(packet, 0, &base_version, 1) &&
-	       base_version == IB_MGMT_BASE_VERSION;
+	return packet->hdr.service == SOFTHCA_SERVICE_UD &&
+	       softhca_packet_is_smp(packet) == (packet->hdr.dest_qp == 0) &&
+	       packet->length == IB_MGMT_MAD_SIZE && packet->data &&
+	       *(u8 *)packet->data == IB_MGMT_BASE_VERSION;
 }
 
-static __always_inline bool accepts(const struct softhca_port *port, struct softhca_packet *packet)
+/* Port 0 has no cable to count for it. */
+static noinline void count_at_switch(struct softhca_port *port, const struct load *load, bool sent)
 {
-	if (unlikely(packet->dest_qp <= 1 || is_management(packet))) {
-		if (!is_fit_for_special_qp(packet))
-			return false;
-		if (packet->dlid == SOFTHCA_PERMISSIVE_LID)
-			return true;
-	}
-	return softhca_port_has_lid(port, packet->dlid) || is_multicast(packet->dlid);
+	softhca_port_count(port, sent ? SOFTHCA_PORT_XMIT_WORDS : SOFTHCA_PORT_RCV_WORDS,
+			   load->bytes / 4);
+	softhca_port_count(port, sent ? SOFTHCA_PORT_XMIT_PACKETS : SOFTHCA_PORT_RCV_PACKETS,
+			   load->packets);
+	softhca_port_count(port, sent ? SOFTHCA_PORT_XMIT_UNICAST : SOFTHCA_PORT_RCV_UNICAST,
+			   load->packets);
 }
 
-/* Consumes @packet. */
-static __always_inline void deliver(struct softhca_link *link, struct softhca_packet *packet,
-				    const struct load *load, struct softhca_run *run)
+static __always_inline bool deliver(struct softhca_packet *packet, struct softhca_port *port,
+				    const struct load *load, struct softhca_transit *transit)
 {
-	u64 sl_to_vl = switch_sl_to_vl(packet->ingress, link->number);
-	struct softhca_port *port;
-	bool special;
+	bool special = packet->hdr.dest_qp <= 1 || softhca_packet_is_smp(packet);
+	const struct softhca_node_ops *ops = port->node->ops;
+	u16 dlid = packet->hdr.dlid;
 
-	if (!cross(link, SOFTHCA_SIDE_SWITCH, sl_to_vl, packet, load))
-		goto drop;
+	if (unlikely(!port->number))
+		count_at_switch(port, load, false);
+	if (unlikely(special) && !is_fit_for_special_qp(packet))
+		return drop(packet, port, SOFTHCA_PORT_RCV_ERRORS, SOFTHCA_PORT_MALFORMED, transit);
+	if (unlikely(!softhca_port_has_lid(port, dlid)) && !load->multicast &&
+	    !(special && dlid == SOFTHCA_PERMISSIVE_LID))
+		return drop(packet, port, SOFTHCA_PORT_RCV_ERRORS, SOFTHCA_PORT_BAD_DLID, transit);
 
-	rcu_read_lock();
-	port = rcu_dereference(link->port);
-	if (likely(port && accepts(port, packet))) {
-		port->ops->receive(port->owner, packet, run);
-		rcu_read_unlock();
+	packet->place.port = port;
+	if (likely(ops))
+		ops->receive(port, packet, transit->run);
+	else
+		transit->subnet->manager_ops->receive(port, packet, transit->run);
+	return false;
+}
+
+static void send_copy(struct softhca_packet *packet, struct softhca_port *out,
+		      struct softhca_transit *transit)
+{
+	struct softhca_packet *copy = softhca_packet_copy(packet, GFP_NOIO);
+
+	if (IS_ERR(copy)) {
+		softhca_port_count(out, SOFTHCA_PORT_XMIT_DISCARDS, 1);
 		return;
 	}
-	rcu_read_unlock();
-	special = packet->dest_qp <= 1 || is_management(packet);
-	softhca_link_count_loss(link, SOFTHCA_SIDE_NODE, SOFTHCA_LINK_RCV_ERRORS,
-				special && !is_fit_for_special_qp(packet) ?
-				SOFTHCA_LINK_MALFORMED : SOFTHCA_LINK_BAD_DLID, load->packets);
-drop:
-	softhca_packet_free(packet);
+	move_to(copy, out, true);
+	softhca_transit_add(transit, copy);
 }
 
-static noinline void replicate(struct softhca_packet *packet, const struct load *load,
-			       struct softhca_run *run)
+/*
+ * A lone switch floods a group that has no port, so that programs may make up a LID.
+ * With more switches, a flood could go round for ever.
+ */
+static noinline bool replicate(struct softhca_packet *packet, struct softhca_transit *transit)
 {
-	unsigned int group = packet->dlid - SOFTHCA_MULTICAST_LID_BASE;
-	DECLARE_BITMAP(members, SOFTHCA_LINKS) = {};
-	unsigned int number = 1;
-	bool flood;
+	unsigned int switches = READ_ONCE(transit->subnet->switches), number;
+	struct softhca_port *in = packet->place.port;
+	struct softhca_node *node = in->node;
+	const unsigned long *members;
 
-	if (group < SOFTHCA_MULTICAST_LIDS)
-		bitmap_copy(members, softhca_switch->groups[group], SOFTHCA_LINKS);
+	members = softhca_switch_group(node, packet->hdr.dlid - SOFTHCA_MULTICAST_LID_BASE);
+	if (packet->hdr.service != SOFTHCA_SERVICE_UD || softhca_packet_is_smp(packet) ||
+	    (!members && switches > 1))
+		return drop(packet, in, SOFTHCA_PORT_RELAY_ERRORS, SOFTHCA_PORT_BAD_DLID, transit);
+	/* A tree has each switch once. A duplicate has a tree of its own. */
+	if (++transit->replications > switches * (READ_ONCE(transit->subnet->watchers) + 1))
+		return drop(packet, in, SOFTHCA_PORT_RELAY_ERRORS, SOFTHCA_PORT_LOOPING, transit);
 
-	flood = bitmap_empty(members, SOFTHCA_LINKS);
-	if (flood)
-		bitmap_fill(members, SOFTHCA_LINKS);
-	__clear_bit(packet->ingress, members);
+	for (number = 1; number <= node->port_count; number++) {
+		struct softhca_port *out = &node->ports[number];
 
-	for_each_set_bit_from(number, members, SOFTHCA_LINKS) {
-		struct softhca_link *link = &softhca_switch->links[number];
-		struct softhca_packet *copy;
-
-		if (flood && !carries_data(link, SOFTHCA_SIDE_SWITCH))
-			continue;
-
-		copy = softhca_packet_clone(packet, GFP_NOIO);
-		if (copy)
-			deliver(link, copy, load, run);
-		else
-			softhca_link_count(link, SOFTHCA_SIDE_SWITCH,
-					   SOFTHCA_LINK_XMIT_DISCARDS, 1);
+		if (out != in && (members ? test_bit(number, members) :
+					    softhca_port_state(out) == IB_PORT_ACTIVE))
+			send_copy(packet, out, transit);
 	}
+	softhca_packet_free(packet, transit->run);
+	return false;
 }
 
-/* A directed route goes from an HCA to the switch, and on where the switch says. */
-static struct softhca_link *directed_link(const struct softhca_packet *packet)
+static __always_inline bool cross_node(struct softhca_packet *packet, const struct load *load,
+				       struct softhca_transit *transit)
 {
-	if (!is_management(packet))
-		return NULL;
+	struct softhca_port *in = packet->place.port, *out = in;
+	struct softhca_node *node = in->node;
+	u16 dlid = packet->hdr.dlid;
 
-	return &softhca_switch->links[packet->ingress ? 0 : packet->egress];
+	if (unlikely(!softhca_check_ingress(in, packet->hdr.pkey)) && !softhca_packet_is_smp(packet))
+		return drop(packet, in, SOFTHCA_PORT_RCV_CONSTRAINT, SOFTHCA_PORT_RCV_CONSTRAINT,
+			    transit);
+
+	if (unlikely(packet->place.loopback)) {
+		packet->place.loopback = false;
+	} else if (!softhca_is_switch(node)) {
+		return deliver(packet, in, load, transit);
+	} else if (unlikely(packet->place.hops >= SOFTHCA_MAX_HOPS)) {
+		return drop(packet, in, SOFTHCA_PORT_RELAY_ERRORS, SOFTHCA_PORT_LOOPING, transit);
+	} else if (unlikely(load->multicast)) {
+		return replicate(packet, transit);
+	} else if (unlikely(dlid == SOFTHCA_PERMISSIVE_LID && softhca_packet_is_smp(packet))) {
+		/* The switch's agent takes a directed route on. */
+		out = &node->ports[0];
+	} else {
+		out = softhca_next_hop(in, dlid);
+		if (unlikely(!out || out == in))
+			return drop(packet, in, SOFTHCA_PORT_RELAY_ERRORS,
+				    out ? SOFTHCA_PORT_LOOPING : SOFTHCA_PORT_BAD_DLID, transit);
+	}
+
+	if (unlikely(!out->number))
+		return deliver(packet, out, load, transit);
+	move_to(packet, out, true);
+	return true;
 }
 
-/* The link down which @packet goes, unless it is a multicast or has no route. */
-static __always_inline struct softhca_link *next_link(const struct softhca_port *from,
-						      const struct softhca_packet *packet)
+static __always_inline struct load weigh(const struct softhca_packet *packet)
 {
-	if (likely(packet->dlid < SOFTHCA_UNICAST_LIDS))
-		return unicast_link(from, packet->dlid);
-
-	return is_multicast(packet->dlid) ? NULL : directed_link(packet);
-}
-
-void softhca_fabric_forward(struct softhca_packet *packet, struct softhca_run *run)
-{
-	struct softhca_link *in = &softhca_switch->links[packet->ingress];
-	bool multicast = is_multicast(packet->dlid);
-	struct load load = {
+	return (struct load){
 		.packets = softhca_packet_count(packet),
 		.bytes = softhca_packet_wire_bytes(packet),
-		.largest_payload = min_t(u32, packet->length, packet->mtu ?: U32_MAX),
-		.kind = multicast ? SOFTHCA_LINK_MULTICAST : SOFTHCA_LINK_UNICAST,
+		.largest_payload = min_t(u32, packet->length, packet->hints.mtu ?: U32_MAX),
+		.multicast = softhca_is_multicast(packet->hdr.dlid),
 	};
-	struct softhca_link *out = NULL;
-	struct softhca_port *from;
-	bool sent;
-
-	rcu_read_lock();
-	from = rcu_dereference(in->port);
-	sent = from && cross(in, SOFTHCA_SIDE_NODE, READ_ONCE(from->sl_to_vl), packet, &load);
-	if (sent)
-		out = next_link(from, packet);
-	rcu_read_unlock();
-
-	if (likely(out)) {
-		deliver(out, packet, &load, run);
-		return;
-	}
-
-	if (sent && multicast && packet->service == SOFTHCA_SERVICE_UD &&
-	    !is_management(packet))
-		replicate(packet, &load, run);
-	else if (sent)
-		softhca_link_count_loss(in, SOFTHCA_SIDE_SWITCH, SOFTHCA_LINK_RELAY_ERRORS,
-					route(packet->dlid) == in ? SOFTHCA_LINK_LOOPING :
-					SOFTHCA_LINK_BAD_DLID, load.packets);
-	softhca_packet_free(packet);
 }
 
-/* Every packet enters the fabric here, the switch's own included. */
-void softhca_fabric_send(struct softhca_port *port, struct softhca_packet *packet,
+static void carry(struct softhca_packet *packet, struct softhca_transit *transit)
+{
+	const struct load load = weigh(packet);
+
+	while (!is_diverted(packet, transit) &&
+	       (packet->place.leaving ? cross_cable(packet, &load, transit) :
+					cross_node(packet, &load, transit)))
+		;
+}
+
+void softhca_transit_cut(struct softhca_transit *transit, struct softhca_packet *burst,
+			 struct list_head *packets)
+{
+	int err = softhca_packet_cut(burst, packets);
+
+	if (err == -EFAULT)
+		transit->withdrawn = true;
+	else if (err)
+		softhca_port_count(burst->place.port, SOFTHCA_PORT_XMIT_DISCARDS,
+				   softhca_packet_count(burst));
+	softhca_packet_free(burst, transit->run);
+}
+
+/* The one end port that a packet at its first place is bound for, or NULL. */
+static struct softhca_port *find_destination(const struct softhca_packet *packet)
+{
+	struct softhca_port *port = packet->place.port;
+
+	if (packet->hdr.dlid < SOFTHCA_UNICAST_LIDS)
+		return packet->place.loopback ?
+			port : softhca_path_end(port, packet->hdr.dlid, packet->place.leaving);
+	if (softhca_is_multicast(packet->hdr.dlid))
+		return NULL;
+	if (packet->place.leaving)
+		port = softhca_port_peer(port);
+	return port ? softhca_end_port(port) : NULL;
+}
+
+/* Show a packet to the rules and captures of the end ports of its way. */
+static void enter(struct softhca_packet *packet, struct softhca_port *from,
+		  struct softhca_transit *transit)
+{
+	struct softhca_subnet *subnet = transit->subnet;
+	struct softhca_port *to;
+
+	if (READ_ONCE(subnet->watchers) && softhca_port_is_up(packet->place.port)) {
+		to = find_destination(packet);
+		/* A multicast may be for a capture of any port. */
+		if (!to || READ_ONCE(to->watchers) || (from && READ_ONCE(from->watchers)) ||
+		    READ_ONCE(subnet->global_watchers)) {
+			subnet->watch_ops->watch(packet, from, to, true, transit);
+			return;
+		}
+	}
+	softhca_transit_add(transit, packet);
+}
+
+static void enter_recoded(struct softhca_packet *burst, struct softhca_port *from,
+			  struct softhca_transit *transit)
+{
+	struct softhca_packet *packet, *next;
+	LIST_HEAD(packets);
+	int err;
+
+	softhca_transit_cut(transit, burst, &packets);
+	list_for_each_entry_safe(packet, next, &packets, node) {
+		err = softhca_packet_recode(packet);
+		if (err)
+			drop(packet, from, SOFTHCA_PORT_XMIT_DISCARDS, SOFTHCA_PORT_XMIT_DISCARDS,
+			     transit);
+		else
+			enter(packet, from, transit);
+	}
+}
+
+void softhca_transit_begin(struct softhca_transit *transit, struct softhca_subnet *subnet,
+			   struct softhca_run *run)
+	__acquires(&subnet->srcu)
+{
+	transit->subnet = subnet;
+	INIT_LIST_HEAD(&transit->packets);
+	transit->run = run;
+	transit->replications = 0;
+	transit->withdrawn = false;
+	transit->srcu_index = srcu_read_lock(&subnet->srcu);
+}
+
+void softhca_transit_end(struct softhca_transit *transit)
+	__releases(&transit->subnet->srcu)
+{
+	struct softhca_packet *packet;
+
+	while ((packet = list_first_entry_or_null(&transit->packets, typeof(*packet), node))) {
+		list_del(&packet->node);
+		carry(packet, transit);
+		cond_resched();
+	}
+	srcu_read_unlock(&transit->subnet->srcu, transit->srcu_index);
+}
+
+bool softhca_fabric_send(struct softhca_port *port, struct softhca_packet *packet,
 			 struct softhca_run *run)
 {
-	packet->ingress = port->link->number;
-	if (unlikely(packet->dlid == SOFTHCA_PERMISSIVE_LID))
-		packet->slid = SOFTHCA_PERMISSIVE_LID;
+	struct softhca_subnet *subnet = port->node->subnet;
+	struct softhca_port *from = softhca_end_port(port);
+	struct softhca_transit transit;
+	struct load load;
 
-	if (unlikely(softhca_has_watchers()))
-		softhca_observe(packet, next_link(port, packet), run);
+	packet->place = (struct softhca_place){
+		.port = port,
+		.leaving = port->number,
+		.loopback = softhca_port_has_lid(port, packet->hdr.dlid),
+	};
+	if (unlikely(packet->hdr.dlid == SOFTHCA_PERMISSIVE_LID))
+		packet->hdr.slid = SOFTHCA_PERMISSIVE_LID;
+	if (unlikely(!from->number)) {
+		load = weigh(packet);
+		count_at_switch(from, &load, true);
+	}
+
+	softhca_transit_begin(&transit, subnet, run);
+	if (unlikely(subnet->wire))
+		enter_recoded(packet, from, &transit);
+	else if (unlikely(READ_ONCE(subnet->watchers)))
+		enter(packet, from, &transit);
 	else
-		softhca_fabric_forward(packet, run);
-}
-
-static struct softhca_port *reached_port(struct softhca_port *from, u16 dlid)
-{
-	struct softhca_link *link = unicast_link(from, dlid);
-	struct softhca_port *port = link ? rcu_dereference(link->port) : NULL;
-
-	return port && softhca_port_has_lid(port, dlid) ? port : NULL;
-}
-
-void *softhca_fabric_find(struct softhca_port *from, u16 dlid)
-{
-	struct softhca_port *port = reached_port(from, dlid);
-
-	return port ? port->owner : NULL;
-}
-
-enum softhca_path softhca_fabric_path(struct softhca_port *from,
-				      struct softhca_port *to, u16 dlid,
-				      u16 pkey, u32 mtu)
-{
-	bool routed;
-
-	rcu_read_lock();
-	routed = reached_port(from, dlid) == to;
-	rcu_read_unlock();
-
-	if (!routed || softhca_port_find_pkey(to, pkey) < 0 ||
-	    !carries_data(from->link, SOFTHCA_SIDE_NODE) ||
-	    !carries_data(to->link, SOFTHCA_SIDE_SWITCH) ||
-	    !fits(from->link, SOFTHCA_SIDE_NODE, mtu) ||
-	    !fits(to->link, SOFTHCA_SIDE_SWITCH, mtu))
-		return SOFTHCA_PATH_BLOCKED;
-
-	if (softhca_link_is_watched(from->link) || softhca_link_is_watched(to->link))
-		return SOFTHCA_PATH_OBSERVED;
-
-	/* Only packets say which SL they use. */
-	if (forbids_some_sl(READ_ONCE(from->sl_to_vl)) ||
-	    forbids_some_sl(switch_sl_to_vl(from->link->number, to->link->number)))
-		return SOFTHCA_PATH_OBSERVED;
-
-	return SOFTHCA_PATH_CLEAR;
-}
-
-void softhca_switch_set_route(u16 lid, u8 link)
-{
-	if (softhca_switch->routes[lid] == link)
-		return;
-
-	WRITE_ONCE(softhca_switch->routes[lid], link);
-	softhca_subnet_paths_changed();
+		carry(packet, &transit);
+	softhca_transit_end(&transit);
+	return !transit.withdrawn;
 }

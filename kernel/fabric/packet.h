@@ -1,120 +1,85 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* An InfiniBand packet as parsed headers and a payload. */
+/*
+ * A packet in memory: its headers, its payload, and hints that a wire would not
+ * carry. The engine is right without the hints, which the parameter "wire" removes.
+ */
 #ifndef SOFTHCA_FABRIC_PACKET_H
 #define SOFTHCA_FABRIC_PACKET_H
 
 #include <linux/list.h>
 #include <linux/llist.h>
-#include <linux/refcount.h>
-#include <linux/types.h>
-#include <rdma/ib_verbs.h>
+#include <linux/uidgid.h>
 
-#define SOFTHCA_PSN_MASK 0xffffffU
-#define SOFTHCA_MULTICAST_QPN 0xffffffU
-#define SOFTHCA_PERMISSIVE_LID 0xffffU
-#define SOFTHCA_MANAGEMENT_VL 15
-#define SOFTHCA_ICRC_BYTES 4
+#include "fabric/headers.h"
+
 /* The most payload that one packet stands for. */
-#define SOFTHCA_MAX_RUN 65536U
-
-/* The top three bits of a BTH opcode. */
-enum softhca_service {
-	SOFTHCA_SERVICE_RC = 0x00,
-	SOFTHCA_SERVICE_UC = 0x20,
-	SOFTHCA_SERVICE_UD = 0x60,
-	SOFTHCA_SERVICE_XRC = 0xa0,
-};
-
-/* With the flags, these give the other five. Responses come last. */
-enum softhca_packet_op {
-	SOFTHCA_PKT_SEND,
-	SOFTHCA_PKT_WRITE,
-	SOFTHCA_PKT_READ,
-	SOFTHCA_PKT_CMP_SWAP,
-	SOFTHCA_PKT_FETCH_ADD,
-	SOFTHCA_PKT_FLUSH,
-	SOFTHCA_PKT_ATOMIC_WRITE,
-	SOFTHCA_PKT_READ_RESPONSE,
-	SOFTHCA_PKT_ACK,
-	SOFTHCA_PKT_ATOMIC_ACK,
-};
-
-enum softhca_packet_flags {
-	SOFTHCA_PKT_FIRST = BIT(0),	/* starts a message */
-	SOFTHCA_PKT_LAST = BIT(1),	/* ends one; the next four need it */
-	SOFTHCA_PKT_IMM = BIT(2),
-	SOFTHCA_PKT_INVALIDATE = BIT(3),
-	SOFTHCA_PKT_SOLICITED = BIT(4),
-	SOFTHCA_PKT_ACK_REQUEST = BIT(5),	/* also ends a run without LAST */
-	SOFTHCA_PKT_GRH = BIT(6),
-};
+#define SOFTHCA_MAX_BURST 65536U
 
 struct softhca_packet;
-
-/* For packets that their sender allocates and wants back. */
-struct softhca_packet_ops {
-	/*
-	 * Copy out part of a borrowed payload; does not sleep. Fails once the
-	 * sender has withdrawn it, and the packet then counts as never sent.
-	 */
-	int (*read)(struct softhca_packet *packet, u32 offset, void *to,
-		    u32 length);
-	void (*free)(struct softhca_packet *packet);
-};
+struct softhca_port;
+struct softhca_run;
 
 /*
- * A payload longer than @mtu makes the packet a run: it stands for the packets
- * of @mtu bytes, with consecutive PSNs, into which it would be cut.
- *
- * A packet with @ops uses up one of its sender's credits, and holds up the
- * sender's destruction. Whoever wants to keep it for long keeps a copy.
+ * Link-level flow control. Switches have no buffers, so a packet takes up room only
+ * where it ends, and holds one of its sender's credits until it is consumed there.
+ * A sender that has none left waits. Each copy of a packet takes one more.
  */
+struct softhca_credits {
+	atomic_t taken;
+	/* Lower ->taken by one. A sender that was waiting joins @run. Does not sleep. */
+	void (*give_back)(struct softhca_credits *credits, struct softhca_run *run);
+};
+
+/* For a payload that is still in its sender's memory. Neither sleeps. */
+struct softhca_lender {
+	/* Fails once the sender has withdrawn it. The packet then counts as never sent. */
+	int (*read)(struct softhca_packet *packet, u32 offset, void *to, u32 length);
+	void (*release)(struct softhca_packet *packet);
+};
+
+/* Which QP of this host sent a packet. It keeps users apart, so only a remote cable drops it. */
+struct softhca_origin {
+	u32 qp;
+	kuid_t user;			/* invalid for a kernel consumer */
+	bool known;
+};
+
+/* All zero if nothing is known. */
+struct softhca_hints {
+	/*
+	 * The sender's path MTU. A longer payload makes the packet a burst: it stands
+	 * for the packets, with consecutive PSNs, into which it would be cut.
+	 */
+	u16 mtu;
+	u32 vendor_err;			/* why a NAK was sent */
+	struct softhca_origin origin;
+};
+
+/* Where a packet is. This is the fabric's own. */
+struct softhca_place {
+	struct softhca_port *port;
+	u8 ingress;			/* the port by which it entered that port's node */
+	u8 hops;
+	bool leaving : 1;		/* by that port; otherwise it has arrived there */
+	bool seen : 1;			/* by that port's rules and captures */
+	bool loopback : 1;		/* it turns round at the next port */
+	bool duplicate : 1;		/* a rule made it, and none copies it again */
+};
+
 struct softhca_packet {
 	union {				/* its current holder's */
 		struct list_head node;
 		struct llist_node link;
+		struct rcu_head rcu;
 	};
-	const struct softhca_packet_ops *ops;
-	void *data;			/* the payload, or NULL if borrowed */
+	struct softhca_credits *credits;	/* or NULL */
+	const struct softhca_lender *lender;	/* if it has no data */
+	void *data;
 	u32 length;
-	u16 mtu;
-	refcount_t users;		/* its holder and its slices; 0 until it is sliced */
-
-	/* From here on, what softhca_packet_copy() copies. */
-	struct_group(headers,
-		u8 ingress;		/* the fabric's: the sender's switch port */
-		u8 egress;		/* the fabric's: a directed route's next hop */
-		u16 slid;
-		u16 dlid;
-		u16 pkey;
-		u8 sl;
-		u8 vl;
-		u8 service;
-		u8 op;
-		u8 flags;
-		u8 syndrome;		/* AETH */
-		u32 msn;		/* AETH */
-		u32 dest_qp;
-		u32 psn;
-		/* In the DETH; otherwise off the wire, for filters and traces. */
-		u32 src_qp;
-		u32 qkey;		/* DETH */
-		u32 srq_num;		/* XRCETH */
-		u32 imm;		/* ImmDt in network order; the IETH; the FETH */
-		u32 vendor_err;		/* off the wire: why a NAK was sent */
-		u32 rkey;		/* RETH, AtomicETH */
-		u32 dma_length;		/* RETH */
-		u64 va;			/* RETH, AtomicETH */
-		u64 swap_add;		/* AtomicETH; the value in an AtomicAckETH */
-		u64 compare;		/* AtomicETH */
-		struct ib_grh grh;	/* complete, if SOFTHCA_PKT_GRH */
-	);
+	struct softhca_place place;
+	struct softhca_hints hints;
+	struct softhca_headers hdr;
 };
-
-static inline bool softhca_packet_is_response(const struct softhca_packet *packet)
-{
-	return packet->op >= SOFTHCA_PKT_READ_RESPONSE;
-}
 
 /* How many packets @length bytes make at @mtu, a power of two. */
 static inline u32 softhca_packets_in(u32 length, u32 mtu)
@@ -125,30 +90,52 @@ static inline u32 softhca_packets_in(u32 length, u32 mtu)
 /* How many packets on the wire @packet stands for. */
 static inline u32 softhca_packet_count(const struct softhca_packet *packet)
 {
-	return packet->mtu ? softhca_packets_in(packet->length, packet->mtu) : 1;
+	return packet->hints.mtu ? softhca_packets_in(packet->length, packet->hints.mtu) : 1;
 }
 
 /* Their total size, LRH to ICRC. */
-u32 softhca_packet_wire_bytes(const struct softhca_packet *packet);
-/* Copy out payload, be it owned or borrowed. */
-int softhca_packet_read(struct softhca_packet *packet, u32 offset, void *to,
-			u32 length);
+static __always_inline u32 softhca_packet_wire_bytes(const struct softhca_packet *packet)
+{
+	return softhca_wire_bytes(&packet->hdr, packet->length, softhca_packet_count(packet));
+}
 
-/* Zeroed headers, and @length bytes at ->data for the caller to fill. */
+static inline bool softhca_packet_is_smp(const struct softhca_packet *packet)
+{
+	return packet->hdr.vl == SOFTHCA_MANAGEMENT_VL;
+}
+
+/* @credits is its sender's, or that of a packet that the caller holds. */
+static inline void softhca_packet_charge(struct softhca_packet *packet,
+					 struct softhca_credits *credits)
+{
+	atomic_inc(&credits->taken);
+	packet->credits = credits;
+}
+
+/* Copy out payload, be it owned or borrowed. */
+int softhca_packet_read(struct softhca_packet *packet, u32 offset, void *to, u32 length);
+
+/* Zeroed, with @length bytes at ->data for the caller to fill. */
 struct softhca_packet *softhca_packet_alloc(u32 length, gfp_t gfp);
-/* A copy that owns its payload; NULL if out of memory or withdrawn. */
-struct softhca_packet *softhca_packet_copy(struct softhca_packet *packet,
-					   gfp_t gfp);
+/* A sender that waits for the credit joins @run, which may be NULL. Does not sleep. */
+void softhca_packet_free(struct softhca_packet *packet, struct softhca_run *run);
+void softhca_packet_free_list(struct list_head *packets, struct softhca_run *run);
+/* Give its credit back early. */
+void softhca_packet_discharge(struct softhca_packet *packet, struct softhca_run *run);
+
 /*
- * A packet with the headers of @whole and part of its payload. Until it is freed it
- * keeps @whole, and so its sender's credit. NULL if out of memory or withdrawn.
+ * Whoever keeps a packet beyond the call that sent it keeps a copy, which owns its
+ * payload. These fail with -ENOMEM, or with -EFAULT if the payload was withdrawn.
  */
-struct softhca_packet *softhca_packet_slice(struct softhca_packet *whole, u32 offset,
-					    u32 length, gfp_t gfp);
-/* For one more receiver of a multicast. Its sender waits for the slowest of them. */
-struct softhca_packet *softhca_packet_clone(struct softhca_packet *packet, gfp_t gfp);
-void softhca_packet_free(struct softhca_packet *packet);
-/* Fill in ->grh and set the flag, once the other headers and length are set. */
+struct softhca_packet *softhca_packet_copy(struct softhca_packet *packet, gfp_t gfp);
+/* Add to the empty list @packets a copy of each packet that @burst stands for, or of none. */
+int softhca_packet_cut(struct softhca_packet *burst, struct list_head *packets);
+/* Write the bytes of a packet that is no burst. Returns their number. */
+int softhca_packet_encode(struct softhca_packet *packet, u8 *bytes);
+/* Encode a packet that owns its payload, and replace it by what decoding gives. */
+int softhca_packet_recode(struct softhca_packet *packet);
+
+/* Fill in the GRH and set its flag, once the other headers and the length are set. */
 void softhca_packet_set_grh(struct softhca_packet *packet,
 			    const union ib_gid *sgid, const union ib_gid *dgid,
 			    u32 flow_label, u8 traffic_class, u8 hop_limit);

@@ -5,7 +5,7 @@
 
 #include <rdma/ib_smi.h>
 
-#include "fabric/subnet.h"
+#include "mad/manager.h"
 
 /* RespTimeValue: 4.096 us * 2^18, about a second. */
 #define SOFTHCA_RESPONSE_TIME 18
@@ -20,6 +20,7 @@
 
 /* Short names for the statuses of a response. */
 enum softhca_mad_status {
+	SOFTHCA_MAD_BUSY = IB_MGMT_MAD_STATUS_BUSY,
 	SOFTHCA_MAD_BAD_VERSION = IB_MGMT_MAD_STATUS_BAD_VERSION,
 	SOFTHCA_MAD_BAD_METHOD = IB_MGMT_MAD_STATUS_UNSUPPORTED_METHOD,
 	SOFTHCA_MAD_BAD_ATTRIBUTE = IB_MGMT_MAD_STATUS_UNSUPPORTED_METHOD_ATTRIB,
@@ -28,7 +29,7 @@ enum softhca_mad_status {
 
 /* A Get or Set of one attribute, as an SMA's handlers see it. */
 struct softhca_smp_request {
-	struct softhca_port *port;
+	struct softhca_port *port;	/* the end port that has it */
 	u8 arrival_port;
 	bool knows_mkey;
 	u32 modifier;
@@ -44,14 +45,24 @@ static inline bool softhca_mad_wants_response(const struct ib_mad_hdr *header)
 }
 
 /* Turn a copy of a request's header into that of its response. */
-void softhca_mad_make_response(struct ib_mad_hdr *header, u16 status);
+static inline void softhca_mad_make_response(struct softhca_manager *manager,
+					     struct ib_mad_hdr *header, u16 status)
+{
+	if (header->method == IB_MGMT_METHOD_SET)
+		header->method = IB_MGMT_METHOD_GET;
+	header->method |= IB_MGMT_METHOD_RESP;
+	header->status = cpu_to_be16(status);
+	if (header->mgmt_class == IB_MGMT_CLASS_SUBN_DIRECTED_ROUTE)
+		header->status |= IB_SMP_DIRECTION;
+	if (status)
+		softhca_mad_count(manager, SOFTHCA_MAD_REFUSED);
+}
 
-/*
- * The physical port that @port's node calls @number: its link, or NULL, and in
- * *@side which end of it.
- */
-struct softhca_link *softhca_node_link(const struct softhca_port *port, u32 number,
-				       enum softhca_side *side);
+/* The port that a MAD at the end port @port calls @number, or NULL. 0 is that end port. */
+static inline struct softhca_port *softhca_agent_port(struct softhca_port *port, u32 number)
+{
+	return number ? softhca_node_port(port->node, number) : port;
+}
 
 /* Whether the SMP's M_Key allows it. If not, that is counted and trapped. */
 bool softhca_sma_admits(struct softhca_port *port, u16 slid, const struct ib_smp *smp);
@@ -62,12 +73,12 @@ u16 softhca_sma_read(struct softhca_port *port, __be16 attribute, u32 modifier, 
 
 /* Attribute handlers. Each returns the status of the response. */
 u16 softhca_sma_port_info(const struct softhca_smp_request *request);
+u16 softhca_sma_fdr10_info(const struct softhca_smp_request *request);
+u16 softhca_sma_sm_info(const struct softhca_smp_request *request);
 u16 softhca_sma_switch_info(const struct softhca_smp_request *request);
 u16 softhca_sma_linear_table(const struct softhca_smp_request *request);
 u16 softhca_sma_multicast_table(const struct softhca_smp_request *request);
 
-/* Start a new port's counters at zero. */
-void softhca_pma_reset(struct softhca_port *port);
 void softhca_pma_answer(struct softhca_port *port, const struct ib_mad *in,
 			struct ib_mad *out);
 

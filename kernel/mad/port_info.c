@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* PortInfo, the attribute through which an SM drives a port. */
 
-#include "fabric/link.h"
 #include "mad/agent.h"
 #include "mad/trap.h"
 
@@ -10,6 +9,8 @@
 #define CLIENT_REREGISTER BIT(7)
 #define SUBNET_TIMEOUT_MASK 0x1f
 #define LMC_MASK 7
+#define ENFORCE_INBOUND BIT(3)
+#define ENFORCE_OUTBOUND BIT(2)
 
 /* In a Set, zero leaves a link's fields alone, and these are special too. */
 #define ALL_WIDTHS 0xff
@@ -18,6 +19,8 @@
 #define ALL_EXTENDED_SPEEDS 31
 /* Extended speeds are the upper bits of enum ib_port_speed. */
 #define EXTENDED_SHIFT 4
+#define BASE_SPEEDS (IB_SPEED_SDR | IB_SPEED_DDR | IB_SPEED_QDR)
+#define EXTENDED_SPEEDS (IB_SPEED_FDR | IB_SPEED_EDR | IB_SPEED_HDR | IB_SPEED_NDR)
 
 /* What IBA has added since struct ib_port_info was written. */
 struct port_info_tail {
@@ -34,33 +37,34 @@ static u8 nibbles(u8 high, u8 low)
 	return high << 4 | low;
 }
 
-static void get_link(const struct softhca_link *link, enum softhca_side side, void *data)
+static void get_link(const struct softhca_port *port, void *data)
 {
-	const struct softhca_link_end *end = &link->end[side];
+	const struct softhca_port_link *link = &port->link;
 	struct port_info_tail *tail = data + TAIL_OFFSET;
-	u8 speeds = softhca_link_speeds(link);
+	u8 speeds = softhca_port_speeds(port);
 	struct ib_port_info *info = data;
 
-	info->link_width_enabled = end->widths_enabled;
-	info->link_width_supported = softhca_link_widths(link);
-	info->link_width_active = link->width;
-	info->linkspeed_portstate = nibbles(speeds & SOFTHCA_BASE_SPEEDS, end->state);
+	info->link_width_enabled = link->widths_enabled;
+	info->link_width_supported = softhca_port_widths(port);
+	info->link_width_active = port->width;
+	info->linkspeed_portstate = nibbles(speeds & BASE_SPEEDS, link->state);
 	info->portphysstate_linkdown =
-		nibbles(softhca_link_phys_state(link, side), end->down_default);
-	info->linkspeedactive_enabled = nibbles(min_t(u8, link->speed, IB_SPEED_QDR),
-						end->speeds_enabled & SOFTHCA_BASE_SPEEDS);
-	info->neighbormtu_mastersmsl = nibbles(end->mtu, 0);
+		nibbles(softhca_port_phys_state(port), link->down_default);
+	info->linkspeedactive_enabled = nibbles(min_t(u8, port->speed, IB_SPEED_QDR),
+						link->speeds_enabled & BASE_SPEEDS);
+	info->neighbormtu_mastersmsl = nibbles(link->mtu, 0);
 	info->vlcap_inittype = nibbles(SOFTHCA_VL_CAP, 0);
-	info->vl_high_limit = end->vl_high_limit;
+	info->vl_high_limit = link->vl_high_limit;
 	info->vl_arb_high_cap = SOFTHCA_VL_ARBITRATION_LEN;
 	info->vl_arb_low_cap = SOFTHCA_VL_ARBITRATION_LEN;
-	info->inittypereply_mtucap = link->limits.mtu;
-	info->vlstallcnt_hoqlife = end->stall_and_lifetime;
-	info->operationalvl_pei_peo_fpi_fpo = nibbles(end->operational_vls, 0);
-	info->localphyerrors_overrunerrors = end->error_thresholds;
+	info->inittypereply_mtucap = port->limits.mtu;
+	info->vlstallcnt_hoqlife = link->stall_and_lifetime;
+	info->operationalvl_pei_peo_fpi_fpo = nibbles(link->operational_vls, 0) |
+		link->enforces_inbound * ENFORCE_INBOUND | link->enforces_outbound * ENFORCE_OUTBOUND;
+	info->localphyerrors_overrunerrors = link->error_thresholds;
 	tail->extended_active_supported =
-		nibbles(link->speed >> EXTENDED_SHIFT, speeds >> EXTENDED_SHIFT);
-	tail->extended_enabled = end->speeds_enabled >> EXTENDED_SHIFT;
+		nibbles(port->speed >> EXTENDED_SHIFT, speeds >> EXTENDED_SHIFT);
+	tail->extended_enabled = link->speeds_enabled >> EXTENDED_SHIFT;
 }
 
 static void get_end_port(const struct softhca_port *port, bool show_mkey, void *data)
@@ -87,7 +91,7 @@ static void get_end_port(const struct softhca_port *port, bool show_mkey, void *
 
 static u8 wanted_lmc(const struct softhca_port *port, const struct ib_port_info *info)
 {
-	return softhca_port_is_switch(port) ? 0 : info->mkeyprot_resv_lmc & LMC_MASK;
+	return port->number ? info->mkeyprot_resv_lmc & LMC_MASK : 0;
 }
 
 static bool end_port_is_valid(const struct softhca_port *port, const struct ib_port_info *info)
@@ -141,16 +145,16 @@ static bool enable(u8 *enabled, u8 wanted, bool all, u8 supported)
 
 static bool enable_speeds(u8 *enabled, u8 base, u8 extended, u8 supported)
 {
-	if (!enable(enabled, base, base == ALL_BASE_SPEEDS, supported & SOFTHCA_BASE_SPEEDS))
+	if (!enable(enabled, base, base == ALL_BASE_SPEEDS, supported & BASE_SPEEDS))
 		return false;
 
 	if (extended == NO_EXTENDED_SPEEDS) {
-		*enabled &= SOFTHCA_BASE_SPEEDS;
+		*enabled &= ~EXTENDED_SPEEDS;
 		return true;
 	}
 	return (extended == ALL_EXTENDED_SPEEDS || extended <= 0xf) &&
 	       enable(enabled, extended << EXTENDED_SHIFT, extended == ALL_EXTENDED_SPEEDS,
-		      supported & SOFTHCA_EXTENDED_SPEEDS);
+		      supported & EXTENDED_SPEEDS);
 }
 
 static bool state_may_follow(enum ib_port_state now, enum ib_port_state wanted)
@@ -167,8 +171,8 @@ static bool state_may_follow(enum ib_port_state now, enum ib_port_state wanted)
 	}
 }
 
-/* Work out in @end what a Set asks of one end of @link. Fails if it is invalid. */
-static bool plan_link(const struct softhca_link *link, struct softhca_link_end *end,
+/* Work out in @link what a Set asks of @port. Fails if it is invalid. */
+static bool plan_link(const struct softhca_port *port, struct softhca_port_link *link,
 		      const void *data)
 {
 	const struct port_info_tail *tail = data + TAIL_OFFSET;
@@ -179,81 +183,104 @@ static bool plan_link(const struct softhca_link *link, struct softhca_link_end *
 	u8 state = info->linkspeed_portstate & 0xf;
 	u8 mtu = info->neighbormtu_mastersmsl >> 4;
 
-	if (!state_may_follow(end->state, state) || (phys_state && state > IB_PORT_DOWN) ||
+	if (!state_may_follow(link->state, state) || (phys_state && state > IB_PORT_DOWN) ||
 	    phys_state > IB_PORT_PHYS_STATE_DISABLED ||
-	    down_default > IB_PORT_PHYS_STATE_POLLING || mtu > link->limits.mtu ||
+	    down_default > IB_PORT_PHYS_STATE_POLLING || mtu > port->limits.mtu ||
 	    vls > SOFTHCA_VL_CAP)
 		return false;
 
-	end->state = phys_state ? IB_PORT_DOWN : state;
+	link->state = phys_state ? IB_PORT_DOWN : state;
 	if (phys_state)
-		end->disabled = phys_state == IB_PORT_PHYS_STATE_DISABLED;
-	end->mtu = mtu ?: end->mtu;
-	end->down_default = down_default ?: end->down_default;
-	end->operational_vls = vls ?: end->operational_vls;
-	end->vl_high_limit = info->vl_high_limit;
-	end->stall_and_lifetime = info->vlstallcnt_hoqlife;
-	end->error_thresholds = info->localphyerrors_overrunerrors;
+		link->disabled = phys_state == IB_PORT_PHYS_STATE_DISABLED;
+	link->mtu = mtu ?: link->mtu;
+	link->down_default = down_default ?: link->down_default;
+	link->operational_vls = vls ?: link->operational_vls;
+	if (!softhca_is_end_port(port)) {
+		link->enforces_inbound = info->operationalvl_pei_peo_fpi_fpo & ENFORCE_INBOUND;
+		link->enforces_outbound = info->operationalvl_pei_peo_fpi_fpo & ENFORCE_OUTBOUND;
+	}
+	link->vl_high_limit = info->vl_high_limit;
+	link->stall_and_lifetime = info->vlstallcnt_hoqlife;
+	link->error_thresholds = info->localphyerrors_overrunerrors;
 
-	return enable(&end->widths_enabled, info->link_width_enabled,
-		      info->link_width_enabled == ALL_WIDTHS, softhca_link_widths(link)) &&
-	       enable_speeds(&end->speeds_enabled, info->linkspeedactive_enabled & 0xf,
-			     tail->extended_enabled & 0x1f, softhca_link_speeds(link));
+	return enable(&link->widths_enabled, info->link_width_enabled,
+		      info->link_width_enabled == ALL_WIDTHS, softhca_port_widths(port)) &&
+	       enable_speeds(&link->speeds_enabled, info->linkspeedactive_enabled & 0xf,
+			     tail->extended_enabled & 0x1f, softhca_port_speeds(port));
 }
 
-static void set_link(struct softhca_link *link, enum softhca_side side,
-		     const struct softhca_link_end *plan)
+static void set_link(struct softhca_port *port, const struct softhca_port_link *plan)
 {
-	struct softhca_link_end *end = &link->end[side];
-
-	WRITE_ONCE(end->disabled, plan->disabled);
-	end->widths_enabled = plan->widths_enabled;
-	end->speeds_enabled = plan->speeds_enabled;
-	end->settings = plan->settings;
+	WRITE_ONCE(port->link.disabled, plan->disabled);
+	port->link.widths_enabled = plan->widths_enabled;
+	port->link.speeds_enabled = plan->speeds_enabled;
+	port->link.settings = plan->settings;
+	softhca_port_set_enforcement(port, plan->enforces_inbound, plan->enforces_outbound);
 
 	if (plan->state == IB_PORT_DOWN)
-		softhca_link_retrain(link);
+		softhca_link_retrain(port);
 	else if (plan->state != IB_PORT_NOP)
-		softhca_link_set_state(link, side, plan->state);
-	softhca_link_set_mtu(link, side, plan->mtu);
+		softhca_port_set_state(port, plan->state);
+	softhca_port_set_mtu(port, plan->mtu);
 }
 
-/* All of a Set takes effect, or none. The link of switch port 0 cannot be set. */
-static u16 set(const struct softhca_smp_request *request, struct softhca_link *link,
-	       enum softhca_side side)
+/* All of a Set takes effect, or none. Port 0 of a switch has no link to set. */
+static u16 set(struct softhca_port *port, const struct ib_port_info *info)
 {
-	struct softhca_link_end plan = link->end[side];
-	bool end_port = side == SOFTHCA_SIDE_NODE;
+	struct softhca_port_link plan = port->link;
+	bool end_port = softhca_is_end_port(port);
 
-	if ((end_port && !end_port_is_valid(request->port, request->set)) ||
-	    (link->number && !plan_link(link, &plan, request->set)))
+	if ((end_port && !end_port_is_valid(port, info)) ||
+	    (port->number && !plan_link(port, &plan, info)))
 		return SOFTHCA_MAD_BAD_VALUE;
 
 	if (end_port)
-		set_end_port(request->port, request->set);
-	if (link->number)
-		set_link(link, side, &plan);
+		set_end_port(port, info);
+	if (port->number)
+		set_link(port, &plan);
 	return 0;
 }
 
 u16 softhca_sma_port_info(const struct softhca_smp_request *request)
 {
 	struct ib_port_info *info = request->reply;
-	struct softhca_port *port = request->port;
-	struct softhca_link *link;
-	enum softhca_side side;
+	struct softhca_port *port;
 	u16 status = 0;
 
-	link = softhca_node_link(port, request->modifier & PORT_NUMBER_MASK, &side);
-	if (!link)
+	port = softhca_agent_port(request->port, request->modifier & PORT_NUMBER_MASK);
+	if (!port)
 		return SOFTHCA_MAD_BAD_VALUE;
-
 	if (request->set)
-		status = set(request, link, side);
+		status = set(port, request->set);
 
 	info->local_port_num = request->arrival_port;
-	get_link(link, side, info);
-	if (side == SOFTHCA_SIDE_NODE)
+	get_link(port, info);
+	if (softhca_is_end_port(port))
 		get_end_port(port, request->knows_mkey || !port->mkey_protection, info);
 	return status;
+}
+
+/* PortInfo calls FDR10 QDR. Tools tell them apart by this attribute of the vendor that has it. */
+u16 softhca_sma_fdr10_info(const struct softhca_smp_request *request)
+{
+	struct softhca_port *port = softhca_agent_port(request->port, request->modifier);
+	struct {
+		__be32 change_state, supported, enabled, active;
+	} *reply = request->reply;
+	const typeof(*reply) *wanted = request->set;
+	const __be32 fdr10 = cpu_to_be32(1);
+	u8 supported;
+
+	if (!port)
+		return SOFTHCA_MAD_BAD_VALUE;
+	supported = softhca_port_speeds(port) & IB_SPEED_FDR10;
+	if (wanted) {
+		port->link.speeds_enabled &= ~IB_SPEED_FDR10;
+		port->link.speeds_enabled |= wanted->enabled & fdr10 ? supported : 0;
+	}
+
+	reply->supported = supported ? fdr10 : 0;
+	reply->enabled = port->link.speeds_enabled & IB_SPEED_FDR10 ? fdr10 : 0;
+	reply->active = port->speed == IB_SPEED_FDR10 ? fdr10 : 0;
+	return 0;
 }

@@ -2,7 +2,6 @@
 /* The subnet administrator's methods, for any kind of record. */
 
 #include "mad/agent.h"
-#include "mad/counters.h"
 #include "mad/rmpp.h"
 #include "mad/sa.h"
 
@@ -20,93 +19,12 @@ static const struct softhca_sa_table *const tables[] = {
 	&softhca_sa_inform_info, &softhca_sa_subscriptions,
 };
 
-/* Bits are numbered from the top of the first byte. */
-static bool bits_equal(const u8 *a, const u8 *b, unsigned int first, unsigned int count)
-{
-	unsigned int bit;
-
-	if (IS_ALIGNED(first | count, BITS_PER_BYTE))
-		return !memcmp(a + first / 8, b + first / 8, count / 8);
-
-	for (bit = first; bit < first + count; bit++) {
-		if ((a[bit / 8] ^ b[bit / 8]) & (0x80 >> bit % 8))
-			return false;
-	}
-	return true;
-}
-
-bool softhca_sa_matches(const struct softhca_sa_query *query, const void *record,
-			ib_sa_comp_mask except)
-{
-	const u16 *widths = query->table->components;
-	unsigned int i, first = 0;
-
-	for (i = 0; widths[i]; first += widths[i++]) {
-		if ((query->mask & ~except & IB_SA_COMP_MASK(i)) &&
-		    !bits_equal(query->template, record, first, widths[i]))
-			return false;
-	}
-	return true;
-}
-
-void softhca_sa_offer(struct softhca_sa_query *query, const void *record,
-		      ib_sa_comp_mask except)
-{
-	u32 size = query->table->size;
-
-	if (!softhca_sa_matches(query, record, except))
-		return;
-
-	if (query->count < query->room)
-		memcpy(query->records + query->count * size, record, size);
-	query->count++;
-}
-
-bool softhca_sa_lid_matches(const struct softhca_sa_query *query, const struct softhca_port *port)
-{
-	return !(query->mask & SOFTHCA_SA_COMPONENT_LID) ||
-	       softhca_port_has_lid(port, be16_to_cpup(query->template));
-}
-
-struct softhca_port *softhca_sa_next_port(const struct softhca_sa_query *query,
-					  unsigned int number)
-{
-	struct softhca_port *port = softhca_subnet_next_port(number);
-
-	while (port && !softhca_sa_lid_matches(query, port))
-		port = softhca_subnet_next_port(port->link->number + 1);
-	return port;
-}
-
-struct softhca_port *softhca_sa_find_port(const union ib_gid *gid)
-{
-	__be64 prefix = gid->global.subnet_prefix;
-	struct softhca_port *port;
-
-	softhca_for_each_port(port) {
-		if (port->guid == gid->global.interface_id &&
-		    (prefix == port->gid_prefix ||
-		     prefix == cpu_to_be64(SOFTHCA_DEFAULT_GID_PREFIX)))
-			return port;
-	}
-	return NULL;
-}
-
-void softhca_sa_start_request(struct ib_sa_mad *mad, u8 method, u16 attribute)
-{
-	mad->mad_hdr.base_version = IB_MGMT_BASE_VERSION;
-	mad->mad_hdr.mgmt_class = IB_MGMT_CLASS_SUBN_ADM;
-	mad->mad_hdr.class_version = IB_SA_CLASS_VERSION;
-	mad->mad_hdr.method = method;
-	mad->mad_hdr.attr_id = cpu_to_be16(attribute);
-}
-
-static void start_reply(struct ib_sa_mad *reply, const struct ib_sa_mad *request,
-			u16 record_size, u16 status)
+static void start_reply(struct softhca_manager *manager, struct ib_sa_mad *reply,
+			const struct ib_sa_mad *request, u16 record_size, u16 status)
 {
 	struct ib_mad_hdr header = request->mad_hdr;
 
-	softhca_mad_make_response(&header, status);
+	softhca_mad_make_response(manager, &header, status);
 	reply->mad_hdr = header;
 	reply->sa_hdr.attr_offset = cpu_to_be16(record_size / 8);
 	reply->sa_hdr.comp_mask = request->sa_hdr.comp_mask;
@@ -130,7 +48,7 @@ static u16 get_table(struct softhca_sa_query *query, const struct ib_sa_mad *req
 	struct softhca_mad_buffer *buffer;
 
 	table->list(query);
-	buffer = softhca_mad_create_rmpp(&softhca_switch->port, IB_MGMT_SA_HDR,
+	buffer = softhca_mad_create_rmpp(softhca_sm_port(query->manager), IB_MGMT_SA_HDR,
 					 query->count * table->size);
 	if (IS_ERR(buffer))
 		return SOFTHCA_SA_NO_RESOURCES;
@@ -140,7 +58,7 @@ static u16 get_table(struct softhca_sa_query *query, const struct ib_sa_mad *req
 	query->count = 0;
 	table->list(query);
 
-	start_reply(buffer->mad, request, table->size, 0);
+	start_reply(query->manager, buffer->mad, request, table->size, 0);
 	buffer->to = *query->from;
 	buffer->timeout_ms = RMPP_TIMEOUT_MS;
 	buffer->retries = RMPP_RETRIES;
@@ -178,7 +96,7 @@ static u16 handle(struct softhca_sa_query *query, const struct ib_sa_mad *reques
 		return SOFTHCA_MAD_BAD_VERSION;
 
 	if (table && table->refresh)
-		table->refresh();
+		table->refresh(query->manager);
 
 	switch (request->mad_hdr.method) {
 	case IB_MGMT_METHOD_GET:
@@ -207,27 +125,30 @@ static bool is_whole_request(const struct ib_sa_mad *mad)
 		(mad->rmpp_hdr.rmpp_rtime_flags & whole) == whole);
 }
 
-static void refuse_segment(const struct softhca_mad_address *from, const struct ib_sa_mad *mad)
+static void refuse_segment(struct softhca_manager *manager, const struct softhca_mad_address *from,
+			   const struct ib_sa_mad *mad)
 {
 	struct ib_mad_hdr header = mad->mad_hdr;
 	struct ib_rmpp_mad abort;
 
-	softhca_mad_count(SOFTHCA_MAD_DROP_UNEXPECTED);
+	softhca_mad_count(manager, SOFTHCA_MAD_DROP_UNEXPECTED);
 	if (mad->rmpp_hdr.rmpp_type != IB_MGMT_RMPP_TYPE_DATA)
 		return;
 
 	header.method |= IB_MGMT_METHOD_RESP;
 	softhca_rmpp_make_abort(&abort, &header, IB_MGMT_RMPP_STATUS_UNSPEC);
-	softhca_mad_count(SOFTHCA_MAD_RMPP_ABORTS);
-	softhca_mad_send(&softhca_switch->port, from, &abort);
+	softhca_mad_count(manager, SOFTHCA_MAD_RMPP_ABORTS);
+	softhca_mad_send(softhca_sm_port(manager), from, &abort);
 }
 
-void softhca_sa_receive(const struct softhca_mad_address *from, const struct ib_sa_mad *mad)
+void softhca_sa_receive(struct softhca_manager *manager, const struct softhca_mad_address *from,
+			const struct ib_sa_mad *mad)
 {
 	struct softhca_sa_query query = {
+		.manager = manager,
 		.table = find_table(be16_to_cpu(mad->mad_hdr.attr_id)),
 		.from = from,
-		.requester = softhca_subnet_find_lid(from->lid),
+		.requester = softhca_slot_find_lid(manager, from->lid),
 		.template = mad->data,
 		.mask = mad->sa_hdr.comp_mask,
 		.modifier = be32_to_cpu(mad->mad_hdr.attr_mod),
@@ -237,7 +158,7 @@ void softhca_sa_receive(const struct softhca_mad_address *from, const struct ib_
 	u16 status;
 
 	if (!is_whole_request(mad)) {
-		refuse_segment(from, mad);
+		refuse_segment(manager, from, mad);
 		return;
 	}
 
@@ -247,6 +168,6 @@ void softhca_sa_receive(const struct softhca_mad_address *from, const struct ib_
 
 	if (status)
 		memset(reply.data, 0, sizeof(reply.data));
-	start_reply(&reply, mad, query.table && !status ? query.table->size : 0, status);
-	softhca_mad_send(&softhca_switch->port, from, &reply);
+	start_reply(manager, &reply, mad, query.table && !status ? query.table->size : 0, status);
+	softhca_mad_send(softhca_sm_port(manager), from, &reply);
 }

@@ -6,6 +6,7 @@
 #include <rdma/ib_sa.h>
 
 #include "mad/send.h"
+#include "mad/slots.h"
 
 enum softhca_sa_status {
 	SOFTHCA_SA_NO_RESOURCES = 1 << 8,
@@ -23,6 +24,7 @@ enum softhca_sa_status {
 #define SOFTHCA_SA_COMPONENT_LID IB_SA_COMP_MASK(0)
 
 struct softhca_sa_query {
+	struct softhca_manager *manager;
 	const struct softhca_sa_table *table;
 	const struct softhca_mad_address *from;
 	const struct softhca_port *requester;	/* NULL if it has gone meanwhile */
@@ -43,7 +45,7 @@ struct softhca_sa_table {
 	/* The width of each component in bits, then 0. */
 	const u16 *components;
 	/* Optional. Drops stale records, after which each ->list() finds the same. */
-	void (*refresh)(void);
+	void (*refresh)(struct softhca_manager *manager);
 	/* Pass candidates to softhca_sa_offer(). NULL if the attribute can only be set. */
 	void (*list)(struct softhca_sa_query *query);
 	/* Optional. Each returns a status, and on success fills in @reply. */
@@ -68,7 +70,8 @@ extern const struct softhca_sa_table softhca_sa_registry;
 extern const struct softhca_sa_table softhca_sa_inform_info;
 extern const struct softhca_sa_table softhca_sa_subscriptions;
 
-void softhca_sa_receive(const struct softhca_mad_address *from, const struct ib_sa_mad *mad);
+void softhca_sa_receive(struct softhca_manager *manager, const struct softhca_mad_address *from,
+			const struct ib_sa_mad *mad);
 
 /* Whether @record equals the template in the query's components, but for @except. */
 bool softhca_sa_matches(const struct softhca_sa_query *query, const void *record,
@@ -79,19 +82,14 @@ void softhca_sa_offer(struct softhca_sa_query *query, const void *record,
 
 /* Whether the query names no LID, or any one of @port's. */
 bool softhca_sa_lid_matches(const struct softhca_sa_query *query, const struct softhca_port *port);
-/* The first such port whose link is up, from link @number on. */
+/* The first such port whose link is up, from @slot on. */
 struct softhca_port *softhca_sa_next_port(const struct softhca_sa_query *query,
-					  unsigned int number);
+					  unsigned int slot);
 
 #define softhca_sa_for_each_port(query, port)			\
 	for (port = softhca_sa_next_port(query, 0); port;	\
-	     port = softhca_sa_next_port(query, port->link->number + 1))
+	     port = softhca_sa_next_port(query, softhca_slot_of(port) + 1))
 
-/* The port with this GID and its link up, or NULL. */
-struct softhca_port *softhca_sa_find_port(const union ib_gid *gid);
-/* A P_Key of @from that @to admits, in @partition unless that is 0. Or 0. */
-u16 softhca_sa_shared_pkey(const struct softhca_port *from, const struct softhca_port *to,
-			   u16 partition);
 /* Fill in the header of a zeroed MAD. */
 void softhca_sa_start_request(struct ib_sa_mad *mad, u8 method, u16 attribute);
 
@@ -130,12 +128,13 @@ enum softhca_sa_event {
 
 /* Tell subscribers. */
 void softhca_sa_report_port(enum softhca_sa_event event, const struct softhca_port *port);
-void softhca_sa_report_group(enum softhca_sa_event event, const union ib_gid *mgid, u16 pkey);
+void softhca_sa_report_group(struct softhca_manager *manager, enum softhca_sa_event event,
+			     const union ib_gid *mgid, u16 pkey);
 void softhca_sa_report_trap(const struct softhca_port *issuer,
 			    const struct ib_mad_notice_attr *trap);
 
 /* Those of @port, or all if that is NULL. */
-void softhca_sa_end_subscriptions(const struct softhca_port *port);
-void softhca_sa_remove_services(const struct softhca_port *port);
+void softhca_sa_end_subscriptions(struct softhca_manager *manager, const struct softhca_port *port);
+void softhca_sa_remove_services(struct softhca_manager *manager, const struct softhca_port *port);
 
 #endif /* SOFTHCA_MAD_SA_H */

@@ -4,7 +4,6 @@
 #include <linux/slab.h>
 #include <rdma/ib_cache.h>
 
-#include "mad/counters.h"
 #include "mad/sa.h"
 
 #define MAX_SUBSCRIPTIONS 1024
@@ -54,6 +53,7 @@ static_assert(sizeof(struct inform_record) == 64 && sizeof(struct notice) == 80)
 
 struct subscription {
 	struct list_head node;		/* empty once it has ended */
+	struct softhca_manager *manager;
 	const struct softhca_port *port;
 	struct softhca_mad_address address;
 	struct inform_info info;
@@ -62,17 +62,12 @@ struct subscription {
 	unsigned int reports;		/* posted; the last one frees an ended subscription */
 };
 
-/* The subnet lock guards these. */
-static LIST_HEAD(subscriptions);
-static unsigned int subscription_count;
-static u16 next_enumeration;
-
 static void free_if_unused(struct subscription *subscription)
 {
 	if (!list_empty(&subscription->node) || subscription->reports)
 		return;
 
-	subscription_count--;
+	subscription->manager->sa.subscription_count--;
 	kfree(subscription);
 }
 
@@ -82,11 +77,11 @@ static void end_subscription(struct subscription *subscription)
 	free_if_unused(subscription);
 }
 
-void softhca_sa_end_subscriptions(const struct softhca_port *port)
+void softhca_sa_end_subscriptions(struct softhca_manager *manager, const struct softhca_port *port)
 {
 	struct subscription *subscription, *next;
 
-	list_for_each_entry_safe(subscription, next, &subscriptions, node) {
+	list_for_each_entry_safe(subscription, next, &manager->sa.subscriptions, node) {
 		if (!port || subscription->port == port)
 			end_subscription(subscription);
 	}
@@ -104,7 +99,7 @@ static struct subscription *find_subscription(const struct softhca_port *port, u
 {
 	struct subscription *subscription;
 
-	list_for_each_entry(subscription, &subscriptions, node) {
+	list_for_each_entry(subscription, &softhca_manager_of(port)->sa.subscriptions, node) {
 		if (subscription->port == port && subscription->address.qpn == qpn &&
 		    same_filter(&subscription->info, info))
 			return subscription;
@@ -120,6 +115,7 @@ static bool is_security_trap(__be16 number)
 
 static u16 subscribe(const struct softhca_sa_query *query, const struct inform_info *info)
 {
+	struct softhca_manager *manager = query->manager;
 	struct subscription *subscription;
 
 	if (info->generic && is_security_trap(info->trap) && !query->has_sm_key)
@@ -127,15 +123,16 @@ static u16 subscribe(const struct softhca_sa_query *query, const struct inform_i
 
 	subscription = find_subscription(query->requester, query->from->qpn, info);
 	if (!subscription) {
-		if (subscription_count == MAX_SUBSCRIPTIONS)
+		if (manager->sa.subscription_count == MAX_SUBSCRIPTIONS)
 			return SOFTHCA_SA_NO_RESOURCES;
 		subscription = kzalloc(sizeof(*subscription), GFP_KERNEL);
 		if (!subscription)
 			return SOFTHCA_SA_NO_RESOURCES;
+		subscription->manager = manager;
 		subscription->port = query->requester;
-		subscription->enumeration = next_enumeration++;
-		list_add_tail(&subscription->node, &subscriptions);
-		subscription_count++;
+		subscription->enumeration = manager->sa.next_enumeration++;
+		list_add_tail(&subscription->node, &manager->sa.subscriptions);
+		manager->sa.subscription_count++;
 	}
 
 	subscription->address = *query->from;
@@ -173,7 +170,7 @@ static void list_subscriptions(struct softhca_sa_query *query)
 	struct subscription *subscription;
 	union ib_gid gid;
 
-	list_for_each_entry(subscription, &subscriptions, node) {
+	list_for_each_entry(subscription, &query->manager->sa.subscriptions, node) {
 		u32 time = be32_to_cpu(subscription->info.qpn_response_time) & RESPONSE_TIME_MASK;
 		u32 qpn = query->has_sm_key ? subscription->address.qpn : 0;
 		struct inform_record record = {
@@ -210,8 +207,6 @@ static bool selects_trap(const struct inform_info *info, const struct ib_mad_not
 		producer == (trap->prod_type_msb << 16 | be16_to_cpu(trap->prod_type_lsb)));
 }
 
-static unsigned int reports_in_all;
-
 static void report_done(struct softhca_mad_buffer *buffer, int status,
 			const struct ib_mad *response)
 {
@@ -219,19 +214,20 @@ static void report_done(struct softhca_mad_buffer *buffer, int status,
 
 	softhca_mad_free(buffer);
 	subscription->reports--;
-	reports_in_all--;
+	subscription->manager->sa.reports--;
 	free_if_unused(subscription);
 }
 
 static void send_report(struct subscription *subscription, const struct notice *notice)
 {
 	struct softhca_mad_buffer *buffer = ERR_PTR(-ENOBUFS), *bad;
+	struct softhca_manager *manager = subscription->manager;
 	struct ib_sa_mad *mad;
 
-	if (subscription->reports < MAX_REPORTS && reports_in_all < MAX_REPORTS_IN_ALL)
-		buffer = softhca_mad_create(&softhca_switch->port);
+	if (subscription->reports < MAX_REPORTS && manager->sa.reports < MAX_REPORTS_IN_ALL)
+		buffer = softhca_mad_create(softhca_sm_port(manager));
 	if (IS_ERR(buffer)) {
-		softhca_mad_count(SOFTHCA_MAD_DROP_OVERLOAD);
+		softhca_mad_count(manager, SOFTHCA_MAD_DROP_OVERLOAD);
 		return;
 	}
 
@@ -251,7 +247,7 @@ static void send_report(struct subscription *subscription, const struct notice *
 		return;
 	}
 	subscription->reports++;
-	reports_in_all++;
+	manager->sa.reports++;
 }
 
 /*
@@ -265,7 +261,7 @@ static void report(const struct ib_mad_notice_attr *trap, const struct softhca_p
 	struct subscription *subscription;
 
 	softhca_port_gid(issuer, 0, &notice.issuer);
-	list_for_each_entry(subscription, &subscriptions, node) {
+	list_for_each_entry(subscription, &softhca_manager_of(issuer)->sa.subscriptions, node) {
 		const struct softhca_port *port = subscription->port;
 
 		if (!selects_trap(&subscription->info, trap) ||
@@ -275,7 +271,7 @@ static void report(const struct ib_mad_notice_attr *trap, const struct softhca_p
 		    !selects_port(&subscription->info, about))
 			continue;
 		if (pkey ? softhca_port_in_partition(port, pkey) :
-			   port == about || softhca_sa_shared_pkey(port, about, 0))
+			   port == about || softhca_shared_pkey(port, about, 0))
 			send_report(subscription, &notice);
 	}
 }
@@ -289,7 +285,7 @@ void softhca_sa_report_trap(const struct softhca_port *issuer,
 static void report_gid(enum softhca_sa_event event, const union ib_gid *gid,
 		       const struct softhca_port *about, u16 pkey)
 {
-	const struct softhca_port *own = &softhca_switch->port;
+	const struct softhca_port *own = softhca_sm_port(softhca_manager_of(about));
 	struct ib_mad_notice_attr trap = {
 		.generic_type = IB_NOTICE_TYPE_SM,
 		.prod_type_lsb = IB_NOTICE_PROD_CLASS_MGR,
@@ -309,9 +305,10 @@ void softhca_sa_report_port(enum softhca_sa_event event, const struct softhca_po
 	report_gid(event, &gid, port, 0);
 }
 
-void softhca_sa_report_group(enum softhca_sa_event event, const union ib_gid *mgid, u16 pkey)
+void softhca_sa_report_group(struct softhca_manager *manager, enum softhca_sa_event event,
+			     const union ib_gid *mgid, u16 pkey)
 {
-	report_gid(event, mgid, &softhca_switch->port, pkey);
+	report_gid(event, mgid, softhca_sm_port(manager), pkey);
 }
 
 const struct softhca_sa_table softhca_sa_inform_info = {

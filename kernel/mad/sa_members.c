@@ -31,86 +31,88 @@ struct group {
 	struct list_head node;
 	struct softhca_member_record record;	/* with no port and no join state */
 	bool permanent;
-	u8 join_states[SOFTHCA_LINKS];
+	u8 join_states[SOFTHCA_SLOTS];
 };
-
-/* The subnet lock guards these. Rows are reused as late as possible. */
-static LIST_HEAD(groups);
-static DECLARE_BITMAP(rows_taken, SOFTHCA_MULTICAST_LIDS);
-static unsigned int next_row = FIRST_ROW;
 
 static unsigned int row_of(const struct group *group)
 {
 	return be16_to_cpu(group->record.mlid) - SOFTHCA_MULTICAST_LID_BASE;
 }
 
-static struct group *find_group(const union ib_gid *mgid)
+static struct group *find_group(struct softhca_manager *manager, const union ib_gid *mgid)
 {
 	struct group *group;
 
-	list_for_each_entry(group, &groups, node) {
+	list_for_each_entry(group, &manager->sa.groups, node) {
 		if (!memcmp(&group->record.mgid, mgid, sizeof(*mgid)))
 			return group;
 	}
 	return NULL;
 }
 
-static struct group *add_group_at(const struct softhca_member_record *record, unsigned int row)
+static struct group *add_group_at(struct softhca_manager *manager,
+				  const struct softhca_member_record *record, unsigned int row)
 {
 	struct group *group = kzalloc(sizeof(*group), GFP_KERNEL);
 
-	if (!group)
+	/* Port 0 receives no multicast, but keeps a row with no receivers from flooding. */
+	if (!group || softhca_switch_set_member(manager->sm.home, row, 0, true)) {
+		kfree(group);
 		return NULL;
-
-	__set_bit(row, rows_taken);
+	}
+	__set_bit(row, manager->sa.rows_taken);
 	group->record = *record;
 	group->record.mlid = cpu_to_be16(SOFTHCA_MULTICAST_LID_BASE + row);
-	list_add_tail(&group->node, &groups);
-
-	/* Port 0 receives no multicast, but keeps a row with no receivers from flooding. */
-	set_bit(0, softhca_switch->groups[row]);
-	softhca_sa_report_group(SOFTHCA_SA_GROUP_CREATED, &record->mgid, be16_to_cpu(record->pkey));
+	list_add_tail(&group->node, &manager->sa.groups);
+	softhca_sa_report_group(manager, SOFTHCA_SA_GROUP_CREATED, &record->mgid,
+				be16_to_cpu(record->pkey));
 	return group;
 }
 
-static struct group *add_group(const struct softhca_member_record *record)
+/* Rows are reused as late as possible. */
+static struct group *add_group(struct softhca_manager *manager,
+			       const struct softhca_member_record *record)
 {
-	unsigned int row = find_next_zero_bit(rows_taken, SOFTHCA_MULTICAST_LIDS, next_row);
+	const unsigned long *taken = manager->sa.rows_taken;
+	unsigned int row;
 
+	row = find_next_zero_bit(taken, SOFTHCA_MULTICAST_LIDS, manager->sa.next_row ?: FIRST_ROW);
 	if (row == SOFTHCA_MULTICAST_LIDS)
-		row = find_next_zero_bit(rows_taken, SOFTHCA_MULTICAST_LIDS, FIRST_ROW);
+		row = find_next_zero_bit(taken, SOFTHCA_MULTICAST_LIDS, FIRST_ROW);
 	if (row == SOFTHCA_MULTICAST_LIDS)
 		return NULL;
 
-	next_row = row + 1;
-	return add_group_at(record, row);
+	manager->sa.next_row = row + 1;
+	return add_group_at(manager, record, row);
 }
 
-static void remove_group(struct group *group)
+static void remove_group(struct softhca_manager *manager, struct group *group)
 {
-	softhca_sa_report_group(SOFTHCA_SA_GROUP_DELETED, &group->record.mgid,
+	softhca_sa_report_group(manager, SOFTHCA_SA_GROUP_DELETED, &group->record.mgid,
 				be16_to_cpu(group->record.pkey));
-	bitmap_zero(softhca_switch->groups[row_of(group)], SOFTHCA_LINKS);
-	__clear_bit(row_of(group), rows_taken);
+	softhca_switch_clear_group(manager->sm.home, row_of(group));
+	__clear_bit(row_of(group), manager->sa.rows_taken);
 	list_del(&group->node);
 	kfree(group);
 }
 
 /* Frees @group if that leaves it no full member. */
-static void set_join_state(struct group *group, u8 link, u8 state)
+static void set_join_state(struct softhca_manager *manager, struct group *group, u8 slot, u8 state)
 {
-	unsigned int number;
+	unsigned int other;
 
-	group->join_states[link] = state;
-	if (link)
-		assign_bit(link, softhca_switch->groups[row_of(group)], state & JOIN_RECEIVES);
+	group->join_states[slot] = state;
+	/* The row has port 0, so this allocates nothing. */
+	if (slot)
+		softhca_switch_set_member(manager->sm.home, row_of(group), slot,
+					  state & JOIN_RECEIVES);
 
-	for (number = 0; number < SOFTHCA_LINKS; number++) {
-		if (group->join_states[number] & JOIN_SUSTAINS)
+	for (other = 0; other < SOFTHCA_SLOTS; other++) {
+		if (group->join_states[other] & JOIN_SUSTAINS)
 			return;
 	}
 	if (!group->permanent)
-		remove_group(group);
+		remove_group(manager, group);
 }
 
 static struct softhca_sa_service service_of(const struct softhca_member_record *record)
@@ -174,16 +176,16 @@ static bool names_group(const struct softhca_sa_query *query)
 }
 
 /* ff1S:a01b:<subnet prefix>:<a number>, the form that IBA reserves for an SA. */
-static void invent_gid(union ib_gid *mgid, u8 scope)
+static void invent_gid(struct softhca_manager *manager, union ib_gid *mgid, u8 scope)
 {
-	u64 prefix = be64_to_cpu(softhca_switch->port.gid_prefix);
-	static u32 serial;
+	u64 prefix = be64_to_cpu(softhca_sm_port(manager)->gid_prefix);
 
 	do {
 		mgid->global.subnet_prefix =
 			cpu_to_be64((u64)(0xff10a01b | scope << 16) << 32 | prefix >> 32);
-		mgid->global.interface_id = cpu_to_be64(prefix << 32 | ++serial);
-	} while (find_group(mgid));
+		mgid->global.interface_id = cpu_to_be64(prefix << 32 |
+							++manager->sa.last_invented_gid);
+	} while (find_group(manager, mgid));
 }
 
 /* Work out the group that a join asks to have created. Returns a status. */
@@ -223,8 +225,8 @@ static u16 describe_group(const struct softhca_sa_query *query,
 	if (!(query->mask & COMPONENT(HOP_LIMIT)))
 		record->sl_flow_hops &= ~cpu_to_be32(HOP_LIMIT_MASK);
 	if (!names_group(query))
-		invent_gid(&record->mgid, query->mask & COMPONENT(SCOPE) ?
-						  wanted->scope_state >> 4 : LINK_LOCAL_SCOPE);
+		invent_gid(query->manager, &record->mgid, query->mask & COMPONENT(SCOPE) ?
+			   wanted->scope_state >> 4 : LINK_LOCAL_SCOPE);
 	record->scope_state = record->mgid.raw[1] << 4;
 	return 0;
 }
@@ -262,7 +264,7 @@ static u16 find_member(const struct softhca_sa_query *query, struct softhca_port
 		return SOFTHCA_SA_TOO_FEW_COMPONENTS;
 
 	*state = wanted->scope_state & JOIN_STATE_MASK;
-	*port = softhca_sa_find_port(&wanted->port_gid);
+	*port = softhca_slot_find_gid(query->manager, &wanted->port_gid);
 	if (!*port)
 		return SOFTHCA_SA_INVALID_GID;
 	return *state ? 0 : SOFTHCA_SA_INVALID_REQUEST;
@@ -281,7 +283,7 @@ static u16 join(const struct softhca_sa_query *query, void *reply)
 	if (status)
 		return status;
 
-	group = names_group(query) ? find_group(&wanted->mgid) : NULL;
+	group = names_group(query) ? find_group(query->manager, &wanted->mgid) : NULL;
 	if (!group) {
 		status = describe_group(query, port, &record);
 		if (status)
@@ -290,13 +292,13 @@ static u16 join(const struct softhca_sa_query *query, void *reply)
 	if (!may_join(query, port, group ? &group->record : &record))
 		return SOFTHCA_SA_INVALID_REQUEST;
 
-	group = group ?: add_group(&record);
+	group = group ?: add_group(query->manager, &record);
 	if (!group)
 		return SOFTHCA_SA_NO_RESOURCES;
 
-	state |= group->join_states[port->link->number];
+	state |= group->join_states[softhca_slot_of(port)];
 	describe_member(reply, group, port, state);
-	set_join_state(group, port->link->number, state);
+	set_join_state(query->manager, group, softhca_slot_of(port), state);
 	return 0;
 }
 
@@ -313,13 +315,13 @@ static u16 leave(const struct softhca_sa_query *query, void *reply)
 	if (status)
 		return status;
 
-	group = find_group(&wanted->mgid);
-	held = group ? group->join_states[port->link->number] : 0;
+	group = find_group(query->manager, &wanted->mgid);
+	held = group ? group->join_states[softhca_slot_of(port)] : 0;
 	if (!(held & state))
 		return SOFTHCA_SA_INVALID_REQUEST;
 
 	describe_member(reply, group, port, held & state);
-	set_join_state(group, port->link->number, held & ~state);
+	set_join_state(query->manager, group, softhca_slot_of(port), held & ~state);
 	return 0;
 }
 
@@ -331,7 +333,7 @@ static void list_members(struct softhca_sa_query *query)
 	struct softhca_port *port;
 	struct group *group;
 
-	list_for_each_entry(group, &groups, node) {
+	list_for_each_entry(group, &query->manager->sa.groups, node) {
 		if (!service_suits(query, &group->record, NULL))
 			continue;
 
@@ -339,8 +341,8 @@ static void list_members(struct softhca_sa_query *query)
 			softhca_sa_offer(query, &group->record, SERVICE_COMPONENTS);
 			continue;
 		}
-		softhca_for_each_port(port) {
-			u8 state = group->join_states[port->link->number];
+		softhca_for_each_slot(query->manager, port) {
+			u8 state = group->join_states[softhca_slot_of(port)];
 
 			if (state) {
 				describe_member(&record, group, port, state);
@@ -350,22 +352,22 @@ static void list_members(struct softhca_sa_query *query)
 	}
 }
 
-void softhca_sa_leave_groups(const struct softhca_link *link)
+void softhca_sa_leave_groups(struct softhca_manager *manager, u8 slot)
 {
 	struct group *group, *next;
 
-	list_for_each_entry_safe(group, next, &groups, node) {
-		if (group->permanent || group->join_states[link->number])
-			set_join_state(group, link->number, 0);
+	list_for_each_entry_safe(group, next, &manager->sa.groups, node) {
+		if (group->permanent || group->join_states[slot])
+			set_join_state(manager, group, slot, 0);
 	}
 }
 
-void softhca_sa_remove_groups(void)
+void softhca_sa_remove_groups(struct softhca_manager *manager)
 {
 	struct group *group, *next;
 
-	list_for_each_entry_safe(group, next, &groups, node)
-		remove_group(group);
+	list_for_each_entry_safe(group, next, &manager->sa.groups, node)
+		remove_group(manager, group);
 }
 
 static void make_permanent(struct group *group)
@@ -375,7 +377,8 @@ static void make_permanent(struct group *group)
 		group->permanent = true;
 }
 
-void softhca_sa_create_groups(const struct softhca_member_record *inherited, unsigned int count)
+void softhca_sa_create_groups(struct softhca_manager *manager,
+			      const struct softhca_member_record *inherited, unsigned int count)
 {
 	struct softhca_member_record record;
 	unsigned int i, row;
@@ -383,15 +386,15 @@ void softhca_sa_create_groups(const struct softhca_member_record *inherited, uns
 	/* These keep their rows, so their traffic goes on while the members join again. */
 	for (i = 0; i < count; i++) {
 		row = be16_to_cpu(inherited[i].mlid) - SOFTHCA_MULTICAST_LID_BASE;
-		make_permanent(add_group_at(&inherited[i], row));
+		make_permanent(add_group_at(manager, &inherited[i], row));
 	}
 	/* The other SM's other groups are flooded. */
-	for_each_clear_bit(row, rows_taken, SOFTHCA_MULTICAST_LIDS)
-		bitmap_zero(softhca_switch->groups[row], SOFTHCA_LINKS);
+	for_each_clear_bit(row, manager->sa.rows_taken, SOFTHCA_MULTICAST_LIDS)
+		softhca_switch_clear_group(manager->sm.home, row);
 
 	describe_broadcast(&record, IB_DEFAULT_PKEY_FULL);
-	if (!find_group(&record.mgid))
-		make_permanent(add_group(&record));
+	if (!find_group(manager, &record.mgid))
+		make_permanent(add_group(manager, &record));
 }
 
 static const u16 member_components[] = {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Multicast groups: the SA's own, and those that it inherits. Needs the subnet lock. */
+/* The SA's multicast groups. Needs the subnet lock. */
 #ifndef SOFTHCA_MAD_SA_MEMBERS_H
 #define SOFTHCA_MAD_SA_MEMBERS_H
 
@@ -32,25 +32,13 @@ static inline union ib_gid softhca_broadcast_gid(u16 pkey)
 	} };
 }
 
-/* sa_members.c */
-
 /*
  * Start afresh, with the @count groups at @inherited, which have distinct MLIDs in
  * the switch's table, and with the broadcast group of the default partition.
  */
-void softhca_sa_create_groups(const struct softhca_member_record *inherited, unsigned int count);
-void softhca_sa_remove_groups(void);
-void softhca_sa_leave_groups(const struct softhca_link *link);
-
-/* standby.c */
-
-/* Another SM has changed some port's state or partitions. */
-void softhca_standby_ports_changed(void);
-/* Learn from an SA's MAD that has reached @port. True if only we were waiting for it. */
-bool softhca_standby_receive(struct softhca_port *port, u16 slid, const struct ib_mad *mad);
-/* Create the groups with which the SA takes over. */
-void softhca_standby_end(void);
-/* Without the lock, once no HCA is left. */
-void softhca_standby_exit(void);
+void softhca_sa_create_groups(struct softhca_manager *manager,
+			      const struct softhca_member_record *inherited, unsigned int count);
+void softhca_sa_remove_groups(struct softhca_manager *manager);
+void softhca_sa_leave_groups(struct softhca_manager *manager, u8 slot);
 
 #endif /* SOFTHCA_MAD_SA_MEMBERS_H */

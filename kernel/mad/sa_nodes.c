@@ -46,7 +46,7 @@ static void list_nodes(struct softhca_sa_query *query)
 
 		softhca_sma_read(port, IB_SMP_ATTR_NODE_INFO, 0, info);
 		memcpy(&record.info, info, sizeof(record.info));
-		memcpy(record.description, port->description, sizeof(record.description));
+		memcpy(record.description, port->node->description, sizeof(record.description));
 		softhca_sa_offer(query, &record, SOFTHCA_SA_COMPONENT_LID);
 	}
 }
@@ -81,11 +81,11 @@ static void list_ports(struct softhca_sa_query *query)
 	unsigned int number;
 
 	softhca_sa_for_each_port(query, port) {
-		if (!softhca_port_is_switch(port)) {
-			offer_port(query, port, 1);
+		if (port->number) {
+			offer_port(query, port, port->number);
 			continue;
 		}
-		for (number = 0; number < SOFTHCA_LINKS; number++)
+		for (number = 0; number <= port->node->port_count; number++)
 			offer_port(query, port, number);
 	}
 }
@@ -110,14 +110,14 @@ static void offer_link(struct softhca_sa_query *query, const struct softhca_port
 /* A cable has a record for each direction. */
 static void list_links(struct softhca_sa_query *query)
 {
-	const struct softhca_port *own = &softhca_switch->port;
+	const struct softhca_port *own = softhca_sm_port(query->manager);
 	struct softhca_port *port;
 
-	softhca_for_each_port(port) {
+	softhca_for_each_slot(query->manager, port) {
 		if (port == own)
 			continue;
-		offer_link(query, port, 1, own, port->link->number);
-		offer_link(query, own, port->link->number, port, 1);
+		offer_link(query, port, port->number, own, softhca_slot_of(port));
+		offer_link(query, own, softhca_slot_of(port), port, port->number);
 	}
 }
 

@@ -33,35 +33,23 @@ struct path_end {
 	const __be16 *lid;
 };
 
-/* The first port from link @number on that @end describes, or NULL. */
-static struct softhca_port *next_end(const struct path_end *end, unsigned int number)
+/* The first port from @slot on that @end describes, or NULL. */
+static struct softhca_port *next_end(struct softhca_manager *manager, const struct path_end *end,
+				     unsigned int slot)
 {
-	struct softhca_port *port = end->gid ? softhca_sa_find_port(end->gid) :
-					       softhca_subnet_next_port(number);
+	struct softhca_port *port = end->gid ? softhca_slot_find_gid(manager, end->gid) :
+					       softhca_slot_next(manager, slot);
 
-	while (port && port->link->number >= number) {
+	while (port && softhca_slot_of(port) >= slot) {
 		if (softhca_port_state(port) == IB_PORT_ACTIVE &&
 		    (!end->lid || softhca_port_has_lid(port, be16_to_cpup(end->lid))))
 			return port;
-		port = end->gid ? NULL : softhca_subnet_next_port(port->link->number + 1);
+		port = end->gid ? NULL : softhca_slot_next(manager, softhca_slot_of(port) + 1);
 	}
 	return NULL;
 }
 
-u16 softhca_sa_shared_pkey(const struct softhca_port *from, const struct softhca_port *to,
-			   u16 partition)
-{
-	unsigned int i;
-
-	for (i = 0; i < SOFTHCA_PKEY_TABLE_LEN; i++) {
-		u16 pkey = from->pkeys[i];
-
-		if ((pkey & 0x7fff) && (!partition || softhca_pkey_match(pkey, partition)) &&
-		    softhca_port_find_pkey(to, pkey) >= 0)
-			return pkey;
-	}
-	return 0;
-}
+#define for_each_end(query, end, port)						for ((port) = next_end((query)->manager, end, 0); (port);		     (port) = next_end((query)->manager, end, softhca_slot_of(port) + 1))
 
 /* The fields that the asker may choose freely. */
 static void copy_choices(const struct softhca_sa_query *query, struct path_record *path)
@@ -106,7 +94,7 @@ static void offer_path(struct softhca_sa_query *query, const struct softhca_port
 		.dlid = cpu_to_be16(to->lid),
 		.slid = cpu_to_be16(from->lid),
 		.reversible_count = REVERSIBLE,
-		.pkey = cpu_to_be16(softhca_sa_shared_pkey(from, to, partition)),
+		.pkey = cpu_to_be16(softhca_shared_pkey(from, to, partition)),
 	};
 
 	softhca_sa_service_init(&path.service);
@@ -134,9 +122,8 @@ static void list_paths(struct softhca_sa_query *query)
 	};
 	struct softhca_port *from, *to;
 
-	for (from = next_end(&source, 0); from; from = next_end(&source, from->link->number + 1)) {
-		for (to = next_end(&destination, 0); to;
-		     to = next_end(&destination, to->link->number + 1))
+	for_each_end(query, &source, from) {
+		for_each_end(query, &destination, to)
 			offer_path(query, from, to);
 		cond_resched();
 	}

@@ -33,14 +33,10 @@ struct service {
 	u64 expiry;			/* in jiffies, unless the lease is indefinite */
 };
 
-/* The subnet lock guards these. */
-static LIST_HEAD(services);
-static unsigned int service_count;
-
-static void remove_service(struct service *service)
+static void remove_service(struct softhca_manager *manager, struct service *service)
 {
 	list_del(&service->node);
-	service_count--;
+	manager->sa.service_count--;
 	kfree(service);
 }
 
@@ -50,23 +46,24 @@ static bool has_lease(const struct service *service)
 }
 
 /* Only a request can tell that a lease has ended, so no timer is needed. */
-static void remove_expired(void)
+static void remove_expired(struct softhca_manager *manager)
 {
 	struct service *service, *next;
 	u64 now = get_jiffies_64();
 
-	list_for_each_entry_safe(service, next, &services, node) {
+	list_for_each_entry_safe(service, next, &manager->sa.services, node) {
 		if (has_lease(service) && time_after_eq64(now, service->expiry))
-			remove_service(service);
+			remove_service(manager, service);
 	}
 }
 
 /* A service is known by its id, its GID and its partition. */
-static struct service *find_service(const struct service_record *wanted)
+static struct service *find_service(struct softhca_manager *manager,
+				    const struct service_record *wanted)
 {
 	struct service *service;
 
-	list_for_each_entry(service, &services, node) {
+	list_for_each_entry(service, &manager->sa.services, node) {
 		const struct service_record *record = &service->record;
 
 		if (record->id == wanted->id &&
@@ -113,18 +110,18 @@ static u16 register_service(const struct softhca_sa_query *query, void *reply)
 	status = read_request(query, &record);
 	if (status)
 		return status;
-	if (!is_in_partition(softhca_sa_find_port(&record.gid), &record))
+	if (!is_in_partition(softhca_slot_find_gid(query->manager, &record.gid), &record))
 		return SOFTHCA_SA_INVALID_REQUEST;
 
-	service = find_service(&record);
+	service = find_service(query->manager, &record);
 	if (!service) {
-		if (service_count == MAX_SERVICES)
+		if (query->manager->sa.service_count == MAX_SERVICES)
 			return SOFTHCA_SA_NO_RESOURCES;
 		service = kmalloc(sizeof(*service), GFP_KERNEL);
 		if (!service)
 			return SOFTHCA_SA_NO_RESOURCES;
-		list_add_tail(&service->node, &services);
-		service_count++;
+		list_add_tail(&service->node, &query->manager->sa.services);
+		query->manager->sa.service_count++;
 	}
 
 	service->record = record;
@@ -143,12 +140,12 @@ static u16 delete_service(const struct softhca_sa_query *query, void *reply)
 	if (status)
 		return status;
 
-	service = find_service(&record);
+	service = find_service(query->manager, &record);
 	if (!service)
 		return SOFTHCA_SA_NO_RECORDS;
 
 	describe_service(query, service, reply);
-	remove_service(service);
+	remove_service(query->manager, service);
 	return 0;
 }
 
@@ -157,7 +154,7 @@ static void list_services(struct softhca_sa_query *query)
 	struct service_record record;
 	struct service *service;
 
-	list_for_each_entry(service, &services, node) {
+	list_for_each_entry(service, &query->manager->sa.services, node) {
 		if (!is_in_partition(query->requester, &service->record) ||
 		    !softhca_sa_matches(query, &service->record, 0))
 			continue;
@@ -167,13 +164,13 @@ static void list_services(struct softhca_sa_query *query)
 	}
 }
 
-void softhca_sa_remove_services(const struct softhca_port *port)
+void softhca_sa_remove_services(struct softhca_manager *manager, const struct softhca_port *port)
 {
 	struct service *service, *next;
 
-	list_for_each_entry_safe(service, next, &services, node) {
+	list_for_each_entry_safe(service, next, &manager->sa.services, node) {
 		if (!port || service->record.gid.global.interface_id == port->guid)
-			remove_service(service);
+			remove_service(manager, service);
 	}
 }
 

@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Choosing the MTU, rate and packet lifetime of a path or a multicast group. */
 
-#include "fabric/link.h"
 #include "mad/sa.h"
 
 #define SELECTOR_SHIFT 6
 #define VALUE_MASK 0x3f
 
-/* In the unit of softhca_link_rate(). The encodings are in no order. */
+/* In the unit of softhca_port_rate(). The encodings are in no order. */
 static const u16 rates[] = {
 	[IB_RATE_2_5_GBPS] = 5,	  [IB_RATE_5_GBPS] = 10,    [IB_RATE_10_GBPS] = 20,
 	[IB_RATE_14_GBPS] = 28,	  [IB_RATE_20_GBPS] = 40,   [IB_RATE_25_GBPS] = 50,
@@ -69,11 +68,10 @@ void softhca_sa_service_init(struct softhca_sa_service *service)
 void softhca_sa_service_limit(struct softhca_sa_service *service,
 			      const struct softhca_port *port)
 {
-	const struct softhca_link *link = port->link;
+	const struct softhca_port *peer = softhca_port_peer(port) ?: port;
 
-	lower(service, SOFTHCA_SA_MTU,
-	      min(link->end[SOFTHCA_SIDE_NODE].mtu, link->end[SOFTHCA_SIDE_SWITCH].mtu));
-	lower(service, SOFTHCA_SA_RATE, softhca_link_rate(link));
+	lower(service, SOFTHCA_SA_MTU, min(port->link.mtu, peer->link.mtu));
+	lower(service, SOFTHCA_SA_RATE, softhca_port_rate(port));
 }
 
 static bool select_one(struct softhca_sa_service *service, enum softhca_sa_quantity quantity,

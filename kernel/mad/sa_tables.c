@@ -41,7 +41,7 @@ static void offer_table(struct softhca_sa_query *query, struct softhca_port *por
 
 static void offer_switch_info(struct softhca_sa_query *query, __be16 attribute)
 {
-	struct softhca_port *port = &softhca_switch->port;
+	struct softhca_port *port = softhca_sm_port(query->manager);
 	struct info_record record = { .lid = cpu_to_be16(port->lid) };
 
 	if (!softhca_sma_read(port, attribute, 0, record.info))
@@ -73,7 +73,7 @@ static void list_pkeys(struct softhca_sa_query *query)
 	struct softhca_port *port;
 
 	softhca_sa_for_each_port(query, port) {
-		record.port = !softhca_port_is_switch(port);
+		record.port = port->number;
 		offer_table(query, port, &record, IB_SMP_ATTR_PKEY_TABLE, 0);
 	}
 }
@@ -86,7 +86,7 @@ static void list_sl_to_vl(struct softhca_sa_query *query)
 	unsigned int in, out;
 
 	softhca_sa_for_each_port(query, port) {
-		unsigned int ports = softhca_port_is_switch(port) ? SOFTHCA_LINKS : 1;
+		unsigned int ports = port->number ? 1 : port->node->port_count + 1;
 
 		for (out = 0; out < ports; out++) {
 			for (in = 0; in < ports; in++) {
@@ -108,9 +108,9 @@ static void list_vl_arbitration(struct softhca_sa_query *query)
 	unsigned int number, i;
 
 	softhca_sa_for_each_port(query, port) {
-		unsigned int last = softhca_port_is_switch(port) ? SOFTHCA_MAX_PORTS : 1;
+		unsigned int last = port->number ?: port->node->port_count;
 
-		for (number = 1; number <= last; number++) {
+		for (number = port->number ?: 1; number <= last; number++) {
 			for (i = 0; i < ARRAY_SIZE(blocks); i++) {
 				record.index[0] = number;
 				record.index[1] = blocks[i];
@@ -123,29 +123,34 @@ static void list_vl_arbitration(struct softhca_sa_query *query)
 
 static void list_linear_routes(struct softhca_sa_query *query)
 {
-	struct softhca_port *port = &softhca_switch->port;
+	struct softhca_port *port = softhca_sm_port(query->manager);
 	struct table_record record = {};
 	unsigned int block;
 
 	if (!softhca_sa_lid_matches(query, port))
 		return;
 
-	for (block = 0; block <= softhca_switch->top_lid / SOFTHCA_ROUTES_PER_BLOCK; block++) {
+	for (block = 0; block * SOFTHCA_ROUTES_PER_BLOCK <= port->node->tables->top_lid; block++) {
 		record.block = cpu_to_be16(block);
 		offer_table(query, port, &record, IB_SMP_ATTR_LINEAR_FORWARD_TABLE, block);
 	}
 }
 
-static bool block_has_groups(unsigned int block)
+static bool block_has_groups(const struct softhca_node *node, unsigned int block)
 {
-	return memchr_inv(softhca_switch->groups + block * SOFTHCA_GROUPS_PER_BLOCK, 0,
-			  SOFTHCA_GROUPS_PER_BLOCK * sizeof(softhca_switch->groups[0]));
+	unsigned int i;
+
+	for (i = 0; i < SOFTHCA_GROUPS_PER_BLOCK; i++) {
+		if (softhca_switch_group(node, block * SOFTHCA_GROUPS_PER_BLOCK + i))
+			return true;
+	}
+	return false;
 }
 
 /* An empty block is listed only if the query names it. */
 static void list_multicast_routes(struct softhca_sa_query *query)
 {
-	struct softhca_port *port = &softhca_switch->port;
+	struct softhca_port *port = softhca_sm_port(query->manager);
 	struct table_record record = {};
 	unsigned int block, position;
 
@@ -153,10 +158,11 @@ static void list_multicast_routes(struct softhca_sa_query *query)
 		return;
 
 	for (block = 0; block < SOFTHCA_MULTICAST_LIDS / SOFTHCA_GROUPS_PER_BLOCK; block++) {
-		if (!(query->mask & MFT_COMPONENT_BLOCK) && !block_has_groups(block))
+		if (!(query->mask & MFT_COMPONENT_BLOCK) && !block_has_groups(port->node, block))
 			continue;
 
-		for (position = 0; position * SOFTHCA_PORTS_PER_MASK < SOFTHCA_LINKS; position++) {
+		for (position = 0; position * SOFTHCA_PORTS_PER_MASK <= port->node->port_count;
+		     position++) {
 			record.block = cpu_to_be16(position << MFT_POSITION_SHIFT | block);
 			offer_table(query, port, &record, IB_SMP_ATTR_MCAST_FORWARD_TABLE,
 				    position << 28 | block);

@@ -6,7 +6,6 @@
 
 #include "mad/selftest.h"
 #include "mad/send.h"
-#include "text.h"
 
 #define PROBES 3
 #define SHORT_MS 10
@@ -14,6 +13,7 @@
 
 /* A buffer, at first a SubnGet(NodeInfo), and what has become of it. */
 struct probe {
+	struct softhca_subnet *subnet;
 	struct softhca_mad_buffer *buffer;
 	struct ib_smp *smp;
 	struct completion done;
@@ -46,9 +46,9 @@ static void probe_done(struct softhca_mad_buffer *buffer, int status,
 /* Every posted buffer completes, by its timeout at the latest. */
 static int wait(struct probe *probe)
 {
-	softhca_subnet_unlock();
+	softhca_subnet_unlock(probe->subnet);
 	wait_for_completion(&probe->done);
-	softhca_subnet_lock();
+	softhca_subnet_lock(probe->subnet);
 	return probe->status;
 }
 
@@ -146,7 +146,7 @@ static int create_probe(struct probe *probe, struct softhca_port *port)
 	if (IS_ERR(buffer))
 		return PTR_ERR(buffer);
 
-	*probe = (struct probe) { .buffer = buffer, .smp = buffer->mad };
+	*probe = (struct probe) { .subnet = port->node->subnet, .buffer = buffer, .smp = buffer->mad };
 	init_completion(&probe->done);
 	buffer->to.lid = port->lid;
 	buffer->timeout_ms = LONG_MS;
@@ -166,14 +166,14 @@ static void destroy_probe(struct probe *probe)
 	softhca_mad_free(probe->buffer);
 }
 
-static int run(bool (*test)(struct probe *probes))
+static int run(struct softhca_manager *manager, bool (*test)(struct probe *probes))
 {
-	struct softhca_port *port = &softhca_switch->port;
+	struct softhca_port *port = manager->sm.home ? softhca_sm_port(manager) : NULL;
 	struct probe probes[PROBES];
 	unsigned int count;
 	int err;
 
-	if (!port->lid)
+	if (!port || !port->lid)
 		return -ENETDOWN;
 
 	for (count = 0; count < PROBES; count++) {
@@ -188,16 +188,16 @@ out:
 	return err;
 }
 
-int softhca_mad_selftest(const char *name)
+int softhca_mad_selftest(struct softhca_manager *manager, const char *name)
 {
 	unsigned int i;
 	int err = -EINVAL;
 
-	softhca_subnet_lock();
+	softhca_subnet_lock(manager->subnet);
 	for (i = 0; i < ARRAY_SIZE(tests); i++) {
-		if (softhca_text_is(name, tests[i].name))
-			err = run(tests[i].run);
+		if (!strcasecmp(name, tests[i].name))
+			err = run(manager, tests[i].run);
 	}
-	softhca_subnet_unlock();
+	softhca_subnet_unlock(manager->subnet);
 	return err;
 }

@@ -3,7 +3,12 @@
 #ifndef SOFTHCA_MAD_SELFTEST_H
 #define SOFTHCA_MAD_SELFTEST_H
 
-/* Returns -EINVAL for an unknown name, -ENETDOWN with no LID, -EIO on failure. */
-int softhca_mad_selftest(const char *name);
+#include "mad/manager.h"
+
+/*
+ * Returns -EINVAL for an unknown name, -ENETDOWN unless there is one switch and it has a LID,
+ * and -EIO on failure. The caller keeps the switch from being removed.
+ */
+int softhca_mad_selftest(struct softhca_manager *manager, const char *name);
 
 #endif /* SOFTHCA_MAD_SELFTEST_H */

@@ -4,8 +4,7 @@
 #include <linux/jhash.h>
 #include <linux/slab.h>
 
-#include "fabric/link.h"
-#include "mad/counters.h"
+#include "fabric/forward.h"
 #include "mad/rmpp.h"
 #include "mad/send.h"
 
@@ -22,7 +21,8 @@ enum send_state {
 
 struct send {
 	struct softhca_mad_buffer buffer;
-	struct softhca_port *port;
+	struct softhca_manager *manager;
+	struct softhca_port *port;	/* gone, once the buffer is flushed */
 	struct list_head node;
 	enum send_state state;
 	unsigned long deadline;
@@ -36,19 +36,12 @@ struct send {
 	u8 mad[] __aligned(8);
 };
 
-static void run_sends(struct work_struct *work);
-
-static DECLARE_DELAYED_WORK(send_work, run_sends);
-/* The subnet lock guards these. */
-static LIST_HEAD(posted);
-static unsigned int rmpp_buffers;
-static size_t rmpp_bytes;
-static u32 last_tid;
-
 static struct send *to_send(struct softhca_mad_buffer *buffer)
 {
-	lockdep_assert_held(&softhca_subnet_mutex);
-	return container_of(buffer, struct send, buffer);
+	struct send *send = container_of(buffer, struct send, buffer);
+
+	lockdep_assert_held(&send->manager->subnet->lock);
+	return send;
 }
 
 static struct send *allocate(struct softhca_port *port, u32 length)
@@ -57,6 +50,7 @@ static struct send *allocate(struct softhca_port *port, u32 length)
 
 	if (send) {
 		send->buffer.mad = send->mad;
+		send->manager = softhca_manager_of(port);
 		send->port = port;
 		send->length = length;
 	}
@@ -74,13 +68,15 @@ struct softhca_mad_buffer *softhca_mad_create_rmpp(struct softhca_port *port,
 						   u32 header_length, u32 data_length)
 {
 	size_t length = max_t(size_t, (size_t)header_length + data_length, IB_MGMT_MAD_SIZE);
+	struct softhca_manager *manager = softhca_manager_of(port);
 	struct send *send;
 
-	lockdep_assert_held(&softhca_subnet_mutex);
+	lockdep_assert_held(&manager->subnet->lock);
 
 	if (header_length < IB_MGMT_RMPP_HDR || header_length >= IB_MGMT_MAD_SIZE)
 		return ERR_PTR(-EINVAL);
-	if (rmpp_buffers == MAX_RMPP_BUFFERS || rmpp_bytes + length > MAX_RMPP_BYTES)
+	if (manager->sends.rmpp_buffers == MAX_RMPP_BUFFERS ||
+	    manager->sends.rmpp_bytes + length > MAX_RMPP_BYTES)
 		return ERR_PTR(-ENOBUFS);
 
 	send = allocate(port, length);
@@ -90,8 +86,8 @@ struct softhca_mad_buffer *softhca_mad_create_rmpp(struct softhca_port *port,
 	send->segmented = true;
 	send->rmpp.header_length = header_length;
 	send->rmpp.data_length = data_length;
-	rmpp_buffers++;
-	rmpp_bytes += length;
+	manager->sends.rmpp_buffers++;
+	manager->sends.rmpp_bytes += length;
 	return &send->buffer;
 }
 
@@ -103,8 +99,8 @@ void softhca_mad_free(struct softhca_mad_buffer *buffer)
 		return;
 
 	if (send->segmented) {
-		rmpp_buffers--;
-		rmpp_bytes -= send->length;
+		send->manager->sends.rmpp_buffers--;
+		send->manager->sends.rmpp_bytes -= send->length;
 	}
 	kvfree(send);
 }
@@ -127,7 +123,7 @@ static void finish(struct send *send, int status, const struct ib_mad *response)
 	send->state = SEND_IDLE;
 
 	if (!unmap(send)) {
-		softhca_mad_count(SOFTHCA_MAD_BUFFERS_CHANGED);
+		softhca_mad_count(send->manager, SOFTHCA_MAD_BUFFERS_CHANGED);
 		status = -ESTALE;
 		response = NULL;
 	}
@@ -141,7 +137,7 @@ static void finish(struct send *send, int status, const struct ib_mad *response)
 static void set_state_and_run(struct send *send, enum send_state state)
 {
 	send->state = state;
-	mod_delayed_work(softhca_mad_wq, &send_work, 0);
+	mod_delayed_work(send->manager->wq, &send->manager->sends.work, 0);
 }
 
 static int check(const struct send *send)
@@ -155,14 +151,14 @@ static int check(const struct send *send)
 	if (header->base_version != IB_MGMT_BASE_VERSION ||
 	    softhca_mad_is_subnet_class(header->mgmt_class) != (to->qpn == 0))
 		return -EINVAL;
-	if (directed ? to->qpn || to->switch_port >= SOFTHCA_LINKS :
+	if (directed ? to->qpn || !to->exit || to->exit > send->port->node->port_count :
 		       !to->lid || to->lid >= SOFTHCA_UNICAST_LIDS)
 		return -EINVAL;
 	/* Only responses are segmented, and ACKs must be waited for. */
 	if (send->segmented ? !send->buffer.timeout_ms || !ib_response_mad(header) :
 			      send->buffer.timeout_ms && ib_response_mad(header))
 		return -EINVAL;
-	return softhca_link_is_up(send->port->link) ? 0 : -ENETDOWN;
+	return softhca_port_is_up(send->port) ? 0 : -ENETDOWN;
 }
 
 int softhca_mad_post(struct softhca_mad_buffer *buffer, struct softhca_mad_buffer **bad)
@@ -180,11 +176,11 @@ int softhca_mad_post(struct softhca_mad_buffer *buffer, struct softhca_mad_buffe
 		if (send->segmented)
 			softhca_rmpp_start(&send->rmpp, buffer->mad);
 		else if (buffer->timeout_ms)
-			header->tid = cpu_to_be64(++last_tid);
+			header->tid = cpu_to_be64(++send->manager->sends.last_tid);
 		map(send);
 
 		send->retries_left = buffer->retries;
-		list_add_tail(&send->node, &posted);
+		list_add_tail(&send->node, &send->manager->sends.posted);
 		set_state_and_run(send, SEND_READY);
 	}
 	return 0;
@@ -195,7 +191,7 @@ void softhca_mad_post_and_forget(struct softhca_mad_buffer *buffer)
 	struct softhca_mad_buffer *bad;
 
 	if (softhca_mad_post(buffer, &bad)) {
-		softhca_mad_count(SOFTHCA_MAD_DROP_MALFORMED);
+		softhca_mad_count(to_send(bad)->manager, SOFTHCA_MAD_DROP_MALFORMED);
 		softhca_mad_free(bad);
 	}
 }
@@ -231,11 +227,12 @@ int softhca_mad_modify(struct softhca_mad_buffer *buffer, unsigned int timeout_m
 
 void softhca_mad_flush(struct softhca_port *port)
 {
+	struct softhca_manager *manager = softhca_manager_of(port);
 	struct send *send, *next;
 
-	lockdep_assert_held(&softhca_subnet_mutex);
+	lockdep_assert_held(&manager->subnet->lock);
 
-	list_for_each_entry_safe(send, next, &posted, node) {
+	list_for_each_entry_safe(send, next, &manager->sends.posted, node) {
 		if (send->port == port)
 			finish(send, -ECANCELED, NULL);
 	}
@@ -244,41 +241,47 @@ void softhca_mad_flush(struct softhca_port *port)
 /* Running out of memory here is one more way for a packet to be lost. */
 static void transmit(const struct send *send, const void *mad)
 {
+	struct softhca_packet *request = send->manager->sends.request;
+	struct softhca_port *port = send->port;
 	const struct softhca_mad_address *to = &send->buffer.to;
 	struct softhca_packet *packet;
 	union ib_gid own;
 
 	packet = softhca_packet_alloc(IB_MGMT_MAD_SIZE, GFP_KERNEL);
 	if (!packet) {
-		softhca_mad_count(SOFTHCA_MAD_DROP_OVERLOAD);
+		softhca_mad_count(send->manager, SOFTHCA_MAD_DROP_OVERLOAD);
 		return;
 	}
 
 	memcpy(packet->data, mad, IB_MGMT_MAD_SIZE);
-	packet->mtu = IB_MGMT_MAD_SIZE;
-	packet->service = SOFTHCA_SERVICE_UD;
-	packet->op = SOFTHCA_PKT_SEND;
-	packet->flags = SOFTHCA_PKT_FIRST | SOFTHCA_PKT_LAST;
-	packet->egress = to->switch_port;
-	packet->slid = send->port->lid;
-	packet->dlid = to->lid;
-	packet->sl = to->sl;
-	packet->dest_qp = to->qpn;
+	packet->hdr.service = SOFTHCA_SERVICE_UD;
+	packet->hdr.op = SOFTHCA_PKT_SEND;
+	packet->hdr.flags = SOFTHCA_PKT_FIRST | SOFTHCA_PKT_LAST;
+	packet->hdr.slid = send->port->lid;
+	packet->hdr.dlid = to->lid;
+	packet->hdr.sl = to->sl;
+	packet->hdr.dest_qp = to->qpn;
 
 	if (to->qpn) {
-		packet->src_qp = 1;
-		packet->pkey = to->pkey;
-		packet->qkey = IB_QP1_QKEY;
+		packet->hdr.src_qp = 1;
+		packet->hdr.pkey = to->pkey;
+		packet->hdr.qkey = IB_QP1_QKEY;
 	} else {
-		packet->vl = SOFTHCA_MANAGEMENT_VL;
-		packet->pkey = IB_DEFAULT_PKEY_FULL;
+		packet->hdr.vl = SOFTHCA_MANAGEMENT_VL;
+		packet->hdr.pkey = IB_DEFAULT_PKEY_FULL;
 	}
 
 	if (to->global && !softhca_port_gid(send->port, 0, &own))
 		softhca_packet_set_grh(packet, &own, &to->gid, 0, 0, U8_MAX);
 
-	softhca_mad_count(SOFTHCA_MAD_SENT);
-	softhca_fabric_send(send->port, packet, NULL);
+	softhca_mad_count(send->manager, SOFTHCA_MAD_SENT);
+	/* A directed route keeps its sender's credit from hop to hop, and back. */
+	if (to->lid == SOFTHCA_PERMISSIVE_LID) {
+		port = softhca_node_port(port->node, to->exit);
+		if (request && request->credits)
+			softhca_packet_charge(packet, request->credits);
+	}
+	softhca_fabric_send(port, packet, send->manager->sends.run);
 }
 
 /*
@@ -288,19 +291,16 @@ static void transmit(const struct send *send, const void *mad)
 void softhca_mad_send(struct softhca_port *port, const struct softhca_mad_address *to,
 		      const void *mad)
 {
-	struct softhca_mad_buffer *buffer = softhca_mad_create(port);
+	struct send send = {
+		.buffer = { .to = *to, .mad = (void *)mad },
+		.manager = softhca_manager_of(port),
+		.port = port,
+	};
 
-	if (IS_ERR(buffer)) {
-		softhca_mad_count(SOFTHCA_MAD_DROP_OVERLOAD);
-		return;
-	}
-	buffer->to = *to;
-	memcpy(buffer->mad, mad, IB_MGMT_MAD_SIZE);
-	if (check(to_send(buffer)))
-		softhca_mad_count(SOFTHCA_MAD_DROP_MALFORMED);
+	if (check(&send))
+		softhca_mad_count(send.manager, SOFTHCA_MAD_DROP_MALFORMED);
 	else
-		transmit(to_send(buffer), buffer->mad);
-	softhca_mad_free(buffer);
+		transmit(&send, mad);
 }
 
 static void abort_transfer(struct send *send, u8 rmpp_status, int status)
@@ -309,7 +309,7 @@ static void abort_transfer(struct send *send, u8 rmpp_status, int status)
 
 	softhca_rmpp_make_abort(&abort, &send->header, rmpp_status);
 	transmit(send, &abort);
-	softhca_mad_count(SOFTHCA_MAD_RMPP_ABORTS);
+	softhca_mad_count(send->manager, SOFTHCA_MAD_RMPP_ABORTS);
 	finish(send, status, NULL);
 }
 
@@ -328,7 +328,7 @@ static bool advance(struct send *send)
 			return true;
 
 		if (!send->retries_left) {
-			softhca_mad_count(SOFTHCA_MAD_TIMEOUTS);
+			softhca_mad_count(send->manager, SOFTHCA_MAD_TIMEOUTS);
 			if (send->segmented)
 				abort_transfer(send, IB_MGMT_RMPP_STATUS_TMR, -ETIMEDOUT);
 			else
@@ -336,7 +336,7 @@ static bool advance(struct send *send)
 			return false;
 		}
 		send->retries_left--;
-		softhca_mad_count(SOFTHCA_MAD_RETRIES);
+		softhca_mad_count(send->manager, SOFTHCA_MAD_RETRIES);
 		softhca_rmpp_rewind(&send->rmpp);
 	}
 
@@ -360,19 +360,20 @@ static bool advance(struct send *send)
 
 static void run_sends(struct work_struct *work)
 {
+	struct softhca_manager *manager = container_of(work, typeof(*manager), sends.work.work);
 	long delay = MAX_JIFFY_OFFSET;
 	struct send *send, *next;
 
-	softhca_subnet_lock();
-	list_for_each_entry_safe(send, next, &posted, node) {
+	softhca_subnet_lock(manager->subnet);
+	list_for_each_entry_safe(send, next, &manager->sends.posted, node) {
 		if (advance(send))
 			delay = min_t(long, delay, send->deadline - jiffies);
 	}
 
 	/* This does not put off a run that a completion handler has asked for. */
-	if (!list_empty(&posted))
-		queue_delayed_work(softhca_mad_wq, &send_work, max(delay, 0L));
-	softhca_subnet_unlock();
+	if (!list_empty(&manager->sends.posted))
+		queue_delayed_work(manager->wq, &manager->sends.work, max(delay, 0L));
+	softhca_subnet_unlock(manager->subnet);
 }
 
 static void continue_transfer(struct send *send, const struct ib_mad *mad)
@@ -394,7 +395,7 @@ static void continue_transfer(struct send *send, const struct ib_mad *mad)
 		finish(send, 0, NULL);
 		break;
 	case SOFTHCA_RMPP_STOPPED:
-		softhca_mad_count(SOFTHCA_MAD_RMPP_ABORTS);
+		softhca_mad_count(send->manager, SOFTHCA_MAD_RMPP_ABORTS);
 		finish(send, -ECONNABORTED, NULL);
 		break;
 	case SOFTHCA_RMPP_VIOLATED:
@@ -414,11 +415,12 @@ static bool answers(const struct send *send, u16 slid, const struct ib_mad_hdr *
 
 bool softhca_mad_match(struct softhca_port *port, u16 slid, const struct ib_mad *mad)
 {
+	struct softhca_manager *manager = softhca_manager_of(port);
 	struct send *send;
 
-	lockdep_assert_held(&softhca_subnet_mutex);
+	lockdep_assert_held(&manager->subnet->lock);
 
-	list_for_each_entry(send, &posted, node) {
+	list_for_each_entry(send, &manager->sends.posted, node) {
 		if (send->port != port || !answers(send, slid, &mad->mad_hdr))
 			continue;
 
@@ -431,7 +433,13 @@ bool softhca_mad_match(struct softhca_port *port, u16 slid, const struct ib_mad 
 	return false;
 }
 
-void softhca_mad_send_exit(void)
+void softhca_mad_send_init(struct softhca_manager *manager)
 {
-	cancel_delayed_work_sync(&send_work);
+	INIT_LIST_HEAD(&manager->sends.posted);
+	INIT_DELAYED_WORK(&manager->sends.work, run_sends);
+}
+
+void softhca_mad_send_exit(struct softhca_manager *manager)
+{
+	cancel_delayed_work_sync(&manager->sends.work);
 }

@@ -12,7 +12,9 @@
 #ifndef SOFTHCA_MAD_SEND_H
 #define SOFTHCA_MAD_SEND_H
 
-#include "fabric/subnet.h"
+#include <rdma/ib_mad.h>
+
+#include "mad/manager.h"
 
 /* The other party of an exchange. */
 struct softhca_mad_address {
@@ -20,7 +22,7 @@ struct softhca_mad_address {
 	u16 pkey;
 	u32 qpn;
 	u8 sl;
-	u8 switch_port;		/* next hop, if @lid is permissive */
+	u8 exit;		/* the port to leave by, if @lid is permissive */
 	bool global;
 	union ib_gid gid;	/* if @global */
 };
@@ -43,8 +45,6 @@ struct softhca_mad_buffer {
 	void *mad;
 };
 
-extern struct workqueue_struct *softhca_mad_wq;
-
 /* Whether a class is one of the two that use QP0. */
 static inline bool softhca_mad_is_subnet_class(u8 mgmt_class)
 {
@@ -65,7 +65,7 @@ void softhca_mad_free(struct softhca_mad_buffer *buffer);
 int softhca_mad_post(struct softhca_mad_buffer *buffer, struct softhca_mad_buffer **bad);
 /* Post a lone buffer that has no ->done, or free it. */
 void softhca_mad_post_and_forget(struct softhca_mad_buffer *buffer);
-/* Send a copy of @mad, to which no response is due. */
+/* Send a copy of @mad now. No response is due. */
 void softhca_mad_send(struct softhca_port *port, const struct softhca_mad_address *to,
 		      const void *mad);
 
@@ -79,7 +79,8 @@ void softhca_mad_flush(struct softhca_port *port);
 /* Whether @mad belongs to something that @port has posted, and was used up. */
 bool softhca_mad_match(struct softhca_port *port, u16 slid, const struct ib_mad *mad);
 
-/* Without the lock, once nothing is posted. */
-void softhca_mad_send_exit(void);
+/* Without the lock. By the end, nothing is posted. */
+void softhca_mad_send_init(struct softhca_manager *manager);
+void softhca_mad_send_exit(struct softhca_manager *manager);
 
 #endif /* SOFTHCA_MAD_SEND_H */

@@ -1,42 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The subnet management agent: the M_Key, and what HCAs and the switch both have. */
+/* The subnet management agent: the M_Key, and what every kind of node has. */
 
-#include "fabric/link.h"
 #include "mad/agent.h"
-#include "mad/counters.h"
-#include "mad/sm.h"
 #include "mad/trap.h"
 
 #define SMP_CLASS_VERSION 1
 #define MKEY_PROTECTS_READS 2
+#define SMP_ATTR_FDR10_INFO cpu_to_be16(0xff90)
 
 static_assert(SOFTHCA_PKEY_TABLE_LEN * sizeof(__be16) == IB_SMP_DATA_SIZE);
-
-void softhca_mad_make_response(struct ib_mad_hdr *header, u16 status)
-{
-	if (header->method == IB_MGMT_METHOD_SET)
-		header->method = IB_MGMT_METHOD_GET;
-	header->method |= IB_MGMT_METHOD_RESP;
-
-	header->status = cpu_to_be16(status);
-	if (header->mgmt_class == IB_MGMT_CLASS_SUBN_DIRECTED_ROUTE)
-		header->status |= IB_SMP_DIRECTION;
-	if (status)
-		softhca_mad_count(SOFTHCA_MAD_REFUSED);
-}
-
-struct softhca_link *softhca_node_link(const struct softhca_port *port, u32 number,
-				       enum softhca_side *side)
-{
-	if (softhca_port_is_switch(port) && number) {
-		*side = SOFTHCA_SIDE_SWITCH;
-		return number < SOFTHCA_LINKS ? &softhca_switch->links[number] : NULL;
-	}
-
-	/* To an HCA, 0 means the port on which the MAD came. */
-	*side = SOFTHCA_SIDE_NODE;
-	return number <= 1 ? port->link : NULL;
-}
 
 static bool knows_mkey(const struct softhca_port *port, const struct ib_smp *smp)
 {
@@ -69,28 +41,27 @@ bool softhca_sma_admits(struct softhca_port *port, u16 slid, const struct ib_smp
 
 static u16 node_description(const struct softhca_smp_request *request)
 {
-	memcpy(request->reply, request->port->description, IB_DEVICE_NODE_DESC_MAX);
+	memcpy(request->reply, request->port->node->description, IB_DEVICE_NODE_DESC_MAX);
 	return 0;
 }
 
 static u16 node_info(const struct softhca_smp_request *request)
 {
 	const struct softhca_port *port = request->port;
-	bool is_switch = softhca_port_is_switch(port);
+	const struct softhca_node *node = port->node;
 
 	*(struct ib_node_info *)request->reply = (struct ib_node_info) {
 		.base_version = IB_MGMT_BASE_VERSION,
 		.class_version = SMP_CLASS_VERSION,
-		.node_type = is_switch ? RDMA_NODE_IB_SWITCH : RDMA_NODE_IB_CA,
-		.num_ports = is_switch ? SOFTHCA_MAX_PORTS : 1,
-		.sys_guid = softhca_port_node_guid(port),
-		.node_guid = softhca_port_node_guid(port),
+		.node_type = node->type,
+		.num_ports = node->port_count,
+		.sys_guid = node->system_guid,
+		.node_guid = node->guid,
 		.port_guid = port->guid,
 		.partition_cap = cpu_to_be16(SOFTHCA_PKEY_TABLE_LEN),
-		.device_id = cpu_to_be16(SOFTHCA_PART_ID + is_switch),
+		.device_id = cpu_to_be16(node->device_id),
 		.local_port_num = request->arrival_port,
-		.vendor_id = { SOFTHCA_VENDOR_ID >> 16, (SOFTHCA_VENDOR_ID >> 8) & 0xff,
-			       SOFTHCA_VENDOR_ID & 0xff },
+		.vendor_id = { node->vendor_id >> 16, node->vendor_id >> 8, node->vendor_id },
 	};
 	return 0;
 }
@@ -105,16 +76,21 @@ static u16 guid_info(const struct softhca_smp_request *request)
 	return 0;
 }
 
-/* End ports enforce partitions. The switch's other ports have no table. */
+/* Only a switch names the port. */
+static struct softhca_port *named_port(const struct softhca_smp_request *request, u32 number)
+{
+	return softhca_agent_port(request->port, softhca_is_switch(request->port->node) ? number : 0);
+}
+
 static u16 pkey_table(const struct softhca_smp_request *request)
 {
-	struct softhca_port *port = request->port;
+	struct softhca_port *port = named_port(request, request->modifier >> 16);
 	u16 pkeys[SOFTHCA_PKEY_TABLE_LEN];
 	const __be16 *set = request->set;
 	__be16 *reply = request->reply;
 	unsigned int i;
 
-	if (softhca_port_is_switch(port) ? request->modifier : request->modifier & 0xffff)
+	if (!port || request->modifier & 0xffff)
 		return SOFTHCA_MAD_BAD_VALUE;
 
 	if (set) {
@@ -130,40 +106,31 @@ static u16 pkey_table(const struct softhca_smp_request *request)
 
 static u16 sl_to_vl_table(const struct softhca_smp_request *request)
 {
-	u8 ingress = request->modifier >> 8, egress = request->modifier;
-	u64 *table = &request->port->sl_to_vl;
+	struct softhca_port *in = named_port(request, request->modifier >> 8 & 0xff);
+	struct softhca_port *out = named_port(request, request->modifier & 0xff);
 
-	if (softhca_port_is_switch(request->port)) {
-		if (ingress >= SOFTHCA_LINKS || egress >= SOFTHCA_LINKS)
-			return SOFTHCA_MAD_BAD_VALUE;
-		table = &softhca_switch->sl_to_vl[ingress][egress];
-	}
+	if (!in || !out)
+		return SOFTHCA_MAD_BAD_VALUE;
+	if (request->set && softhca_port_set_sl_to_vl(out, in->number, be64_to_cpup(request->set)))
+		return SOFTHCA_MAD_BUSY;
 
-	if (request->set && *table != be64_to_cpup(request->set)) {
-		WRITE_ONCE(*table, be64_to_cpup(request->set));
-		softhca_subnet_paths_changed();
-	}
-
-	*(__be64 *)request->reply = cpu_to_be64(*table);
+	*(__be64 *)request->reply = cpu_to_be64(softhca_port_sl_to_vl(out, in->number));
 	return 0;
 }
 
 static u16 vl_arbitration_table(const struct softhca_smp_request *request)
 {
-	u8 number = softhca_port_is_switch(request->port) ? request->modifier : 0;
+	struct softhca_port *port = named_port(request, request->modifier & 0xff);
 	u16 block = request->modifier >> 16;
-	struct softhca_link *link;
-	enum softhca_side side;
 	u8 *table;
 
-	link = softhca_node_link(request->port, number, &side);
-	if (!link || (block != SOFTHCA_VL_ARBITRATION_LOW && block != SOFTHCA_VL_ARBITRATION_HIGH))
+	if (!port || (block != SOFTHCA_VL_ARBITRATION_LOW && block != SOFTHCA_VL_ARBITRATION_HIGH))
 		return SOFTHCA_MAD_BAD_VALUE;
 
-	table = link->end[side].vl_arbitration[block == SOFTHCA_VL_ARBITRATION_HIGH];
+	table = port->vl_arbitration[block == SOFTHCA_VL_ARBITRATION_HIGH];
 	if (request->set)
-		memcpy(table, request->set, sizeof(link->end[side].vl_arbitration[0]));
-	memcpy(request->reply, table, sizeof(link->end[side].vl_arbitration[0]));
+		memcpy(table, request->set, sizeof(port->vl_arbitration[0]));
+	memcpy(request->reply, table, sizeof(port->vl_arbitration[0]));
 	return 0;
 }
 
@@ -180,10 +147,11 @@ static const struct smp_attribute {
 	{ IB_SMP_ATTR_PKEY_TABLE, pkey_table },
 	{ IB_SMP_ATTR_SL_TO_VL_TABLE, sl_to_vl_table },
 	{ IB_SMP_ATTR_VL_ARB_TABLE, vl_arbitration_table },
+	{ SMP_ATTR_FDR10_INFO, softhca_sma_fdr10_info },
 	{ IB_SMP_ATTR_SWITCH_INFO, softhca_sma_switch_info, .switch_only = true },
 	{ IB_SMP_ATTR_LINEAR_FORWARD_TABLE, softhca_sma_linear_table, .switch_only = true },
 	{ IB_SMP_ATTR_MCAST_FORWARD_TABLE, softhca_sma_multicast_table, .switch_only = true },
-	{ IB_SMP_ATTR_SM_INFO, softhca_sm_info, .read_only = true, .switch_only = true },
+	{ IB_SMP_ATTR_SM_INFO, softhca_sma_sm_info, .read_only = true, .switch_only = true },
 };
 
 static u16 handle_attribute(const struct softhca_smp_request *request, __be16 id)
@@ -192,7 +160,7 @@ static u16 handle_attribute(const struct softhca_smp_request *request, __be16 id
 
 	for (attribute = attributes; attribute < attributes + ARRAY_SIZE(attributes); attribute++) {
 		if (attribute->id == id && !(attribute->read_only && request->set) &&
-		    (!attribute->switch_only || softhca_port_is_switch(request->port)))
+		    (!attribute->switch_only || softhca_is_switch(request->port->node)))
 			return attribute->handle(request);
 	}
 	return SOFTHCA_MAD_BAD_ATTRIBUTE;
@@ -202,7 +170,7 @@ u16 softhca_sma_read(struct softhca_port *port, __be16 attribute, u32 modifier, 
 {
 	const struct softhca_smp_request request = {
 		.port = port,
-		.arrival_port = !softhca_port_is_switch(port),
+		.arrival_port = port->number,
 		.modifier = modifier,
 		.reply = data,
 	};
@@ -232,9 +200,11 @@ void softhca_sma_answer(struct softhca_port *port, u8 arrival_port,
 		.reply = out->data,
 	};
 
-	lockdep_assert_held(&softhca_subnet_mutex);
+	lockdep_assert_held(&port->node->subnet->lock);
 
 	*out = *in;
 	memset(out->data, 0, sizeof(out->data));
-	softhca_mad_make_response((void *)out, handle(&request, in));
+	softhca_mad_make_response(softhca_manager_of(port), (void *)out, handle(&request, in));
+	/* The direct path follows a change before that is acknowledged. */
+	softhca_subnet_recheck(port->node->subnet);
 }

@@ -6,8 +6,10 @@
  * which may come first.
  */
 
+#include <linux/slab.h>
+
 #include "mad/sa_members.h"
-#include "mad/sm.h"
+#include "mad/standby.h"
 
 #define MAX_GROUPS 256
 /* An SM ignores queries until its first sweep is over. */
@@ -15,15 +17,6 @@
 #define QUERY_TIMEOUT_MS 250
 #define QUERY_RETRIES 40
 #define SCOPE_MASK 0xf0
-
-static void ask_for_groups(struct work_struct *work);
-
-static DECLARE_DELAYED_WORK(query_work, ask_for_groups);
-/* The subnet lock guards these. */
-static struct softhca_member_record groups[MAX_GROUPS];
-static unsigned int group_count;
-static unsigned int queries_posted;
-static bool ask_again;
 
 static u16 pkey_in(const union ib_gid *mgid)
 {
@@ -39,30 +32,35 @@ static bool is_broadcast(const union ib_gid *mgid)
 	return !memcmp(&broadcast, mgid, sizeof(broadcast));
 }
 
-/* Forget the group @mgid, and any that had @mlid. */
-static void forget_group(const union ib_gid *mgid, __be16 mlid)
+static void forget_at(struct softhca_manager *manager, unsigned int index)
 {
-	unsigned int i = group_count;
+	manager->standby.groups[index] = manager->standby.groups[--manager->standby.group_count];
+}
+
+/* Forget the group @mgid, and any that had @mlid. */
+static void forget_group(struct softhca_manager *manager, const union ib_gid *mgid, __be16 mlid)
+{
+	const struct softhca_member_record *groups = manager->standby.groups;
+	unsigned int i = manager->standby.group_count;
 
 	while (i--) {
 		if (groups[i].mlid == mlid || !memcmp(&groups[i].mgid, mgid, sizeof(*mgid)))
-			groups[i] = groups[--group_count];
+			forget_at(manager, i);
 	}
 }
 
-static void learn_group(const struct softhca_member_record *record)
+static void learn_group(struct softhca_manager *manager, const struct softhca_member_record *record)
 {
 	u16 row = be16_to_cpu(record->mlid) - SOFTHCA_MULTICAST_LID_BASE;
 	struct softhca_member_record *group;
 
 	if (!is_broadcast(&record->mgid) || row >= SOFTHCA_MULTICAST_LIDS)
 		return;
-
-	forget_group(&record->mgid, record->mlid);
-	if (group_count == MAX_GROUPS)
+	forget_group(manager, &record->mgid, record->mlid);
+	if (manager->standby.group_count == MAX_GROUPS)
 		return;
 
-	group = &groups[group_count++];
+	group = &manager->standby.groups[manager->standby.group_count++];
 	*group = *record;
 	group->port_gid = (union ib_gid) {};
 	group->scope_state &= SCOPE_MASK;
@@ -71,12 +69,13 @@ static void learn_group(const struct softhca_member_record *record)
 
 bool softhca_standby_receive(struct softhca_port *port, u16 slid, const struct ib_mad *mad)
 {
+	struct softhca_manager *manager = softhca_manager_of(port);
 	const struct ib_sa_mad *answer = (const void *)mad;
 	struct softhca_member_record record;
 
-	if (softhca_sm_is_standby() && slid == port->sm_lid && !mad->mad_hdr.status) {
+	if (softhca_sm_is_standby(manager) && slid == port->sm_lid && !mad->mad_hdr.status) {
 		memcpy(&record, answer->data, sizeof(record));
-		learn_group(&record);
+		learn_group(manager, &record);
 	}
 	return softhca_mad_match(port, slid, mad);
 }
@@ -84,15 +83,15 @@ bool softhca_standby_receive(struct softhca_port *port, u16 slid, const struct i
 static void query_done(struct softhca_mad_buffer *buffer, int status,
 		       const struct ib_mad *response)
 {
+	struct softhca_manager *manager = buffer->context;
 	const struct ib_sa_mad *query = buffer->mad;
 
 	/* An earlier SM may have had the group. */
 	if (response && be16_to_cpu(response->mad_hdr.status) == SOFTHCA_SA_NO_RECORDS)
-		forget_group((const void *)query->data, 0);
+		forget_group(manager, (const void *)query->data, 0);
 	softhca_mad_free(buffer);
-
-	if (!--queries_posted && ask_again)
-		softhca_standby_ports_changed();
+	if (!--manager->standby.queries_posted && manager->standby.ask_again)
+		softhca_standby_ports_changed(manager);
 }
 
 /* An SA shows a group only to members of its partition, so one of those asks. */
@@ -114,6 +113,7 @@ static void ask_for_group(struct softhca_port *port, u16 pkey)
 	buffer->timeout_ms = QUERY_TIMEOUT_MS;
 	buffer->retries = QUERY_RETRIES;
 	buffer->done = query_done;
+	buffer->context = softhca_manager_of(port);
 
 	mad = buffer->mad;
 	softhca_sa_start_request(mad, IB_MGMT_METHOD_GET, IB_SA_ATTR_MC_MEMBER_REC);
@@ -123,16 +123,16 @@ static void ask_for_group(struct softhca_port *port, u16 pkey)
 	if (softhca_mad_post(buffer, &bad))
 		softhca_mad_free(buffer);
 	else
-		queries_posted++;
+		softhca_manager_of(port)->standby.queries_posted++;
 }
 
 /* The first active HCA port in the partition of @pkey. */
-static struct softhca_port *first_member(u16 pkey)
+static struct softhca_port *first_member(struct softhca_manager *manager, u16 pkey)
 {
 	struct softhca_port *port;
 
-	softhca_for_each_port(port) {
-		if (!softhca_port_is_switch(port) && softhca_port_state(port) == IB_PORT_ACTIVE &&
+	softhca_for_each_slot(manager, port) {
+		if (port->node->ops && softhca_port_state(port) == IB_PORT_ACTIVE &&
 		    softhca_port_in_partition(port, pkey))
 			return port;
 	}
@@ -141,55 +141,65 @@ static struct softhca_port *first_member(u16 pkey)
 
 static void ask_for_groups(struct work_struct *work)
 {
+	struct softhca_manager *manager = container_of(work, typeof(*manager), standby.work.work);
 	struct softhca_port *port;
 	unsigned int i;
 
-	softhca_subnet_lock();
+	softhca_subnet_lock(manager->subnet);
 	/* One round at a time, however often the SM makes changes. */
-	ask_again = queries_posted;
-	if (ask_again || !softhca_sm_is_standby())
+	manager->standby.ask_again = manager->standby.queries_posted;
+	if (manager->standby.ask_again || !softhca_sm_is_standby(manager))
 		goto out;
 
-	softhca_for_each_port(port) {
+	softhca_for_each_slot(manager, port) {
 		for (i = 0; i < SOFTHCA_PKEY_TABLE_LEN; i++) {
-			if ((port->pkeys[i] & 0x7fff) && first_member(port->pkeys[i]) == port)
+			if ((port->pkeys[i] & 0x7fff) && first_member(manager, port->pkeys[i]) == port)
 				ask_for_group(port, port->pkeys[i]);
 		}
 	}
 out:
-	softhca_subnet_unlock();
+	softhca_subnet_unlock(manager->subnet);
 }
 
-void softhca_standby_ports_changed(void)
+void softhca_standby_ports_changed(struct softhca_manager *manager)
 {
-	if (softhca_sm_is_standby())
-		queue_delayed_work(softhca_mad_wq, &query_work, QUERY_DELAY);
+	if (softhca_sm_is_standby(manager))
+		queue_delayed_work(manager->wq, &manager->standby.work, QUERY_DELAY);
 }
 
-static bool has_member(u16 pkey)
+static bool has_member(struct softhca_manager *manager, u16 pkey)
 {
 	struct softhca_port *port;
 
-	softhca_for_each_port(port) {
+	softhca_for_each_slot(manager, port) {
 		if (softhca_port_in_partition(port, pkey))
 			return true;
 	}
 	return false;
 }
 
-void softhca_standby_end(void)
+void softhca_standby_end(struct softhca_manager *manager)
 {
-	unsigned int i = group_count;
+	unsigned int i = manager->standby.group_count;
 
 	/* An earlier SM may have had a partition that this one dropped. */
 	while (i--) {
-		if (!has_member(be16_to_cpu(groups[i].pkey)))
-			groups[i] = groups[--group_count];
+		if (!has_member(manager, be16_to_cpu(manager->standby.groups[i].pkey)))
+			forget_at(manager, i);
 	}
-	softhca_sa_create_groups(groups, group_count);
+	softhca_sa_create_groups(manager, manager->standby.groups, manager->standby.group_count);
 }
 
-void softhca_standby_exit(void)
+int softhca_standby_init(struct softhca_manager *manager)
 {
-	cancel_delayed_work_sync(&query_work);
+	INIT_DELAYED_WORK(&manager->standby.work, ask_for_groups);
+	manager->standby.groups = kvcalloc(MAX_GROUPS, sizeof(struct softhca_member_record),
+					   GFP_KERNEL);
+	return manager->standby.groups ? 0 : -ENOMEM;
+}
+
+void softhca_standby_exit(struct softhca_manager *manager)
+{
+	cancel_delayed_work_sync(&manager->standby.work);
+	kvfree(manager->standby.groups);
 }

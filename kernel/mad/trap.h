@@ -5,18 +5,16 @@
 
 #include <rdma/ib_smi.h>
 
-#include "fabric/subnet.h"
+#include "mad/manager.h"
 
-int softhca_trap_init(void);
-/* Once no trap is posted and none can be raised. */
-void softhca_trap_exit(void);
+void softhca_trap_init(struct softhca_manager *manager);
 
-/* Does not sleep, and needs no lock. */
+/* Each takes an end port. This one does not sleep, and needs no lock. */
 void softhca_trap_bad_key(struct softhca_port *port, enum softhca_violation kind,
 			  const struct softhca_packet *packet);
 
 /* The rest needs the subnet lock. */
-void softhca_trap_link_changed(void);
+void softhca_trap_link_changed(struct softhca_port *port);
 /* @changes is IB_NOTICE_TRAP_NODE_DESC_CHG and the like, or 0 for capabilities. */
 void softhca_trap_local_change(struct softhca_port *port, u16 changes);
 void softhca_trap_bad_mkey(struct softhca_port *port, u16 slid, const struct ib_smp *smp);
@@ -24,7 +22,7 @@ void softhca_trap_bad_mkey(struct softhca_port *port, u16 slid, const struct ib_
 /* Stop repeating traps to an SM that is no longer the port's. */
 void softhca_trap_sm_changed(struct softhca_port *port);
 void softhca_trap_timeout_changed(struct softhca_port *port);
-/* Forget what the last port on @port's link raised. */
-void softhca_trap_reset(struct softhca_port *port);
+/* For a port of a removed node, once its buffers are flushed. */
+void softhca_trap_forget(struct softhca_port *port);
 
 #endif /* SOFTHCA_MAD_TRAP_H */

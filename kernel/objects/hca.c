@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
 
-#include "fabric/fabric.h"
 #include "objects/hca.h"
 
 int softhca_hca_init(struct softhca_hca *hca)
@@ -49,18 +48,6 @@ u64 softhca_counter_read(struct softhca_hca *hca, enum softhca_counter counter)
 	return sum;
 }
 
-bool softhca_hca_has_gid(struct softhca_hca *hca, const union ib_gid *gid)
-{
-	union ib_gid own;
-	u32 i;
-
-	for (i = 0; !softhca_port_gid(hca->port, i, &own); i++) {
-		if (own.global.interface_id && !memcmp(&own, gid, sizeof(own)))
-			return true;
-	}
-	return false;
-}
-
 int softhca_quota_take(struct softhca_hca *hca, enum softhca_quota kind)
 {
 	static const int limits[SOFTHCA_QUOTAS] = {
@@ -85,7 +72,7 @@ void softhca_quota_return(struct softhca_hca *hca, enum softhca_quota kind)
 int softhca_table_reserve(struct softhca_table *table, u32 *number)
 {
 	int err = xa_alloc_cyclic(&table->objects, number, NULL,
-				  XA_LIMIT(2, SOFTHCA_MULTICAST_QPN - 1),
+				  XA_LIMIT(2, SOFTHCA_LAST_NUMBER),
 				  &table->next, GFP_KERNEL | __GFP_NOWARN);
 
 	return err < 0 ? -ENOMEM : 0;

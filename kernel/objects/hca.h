@@ -13,7 +13,7 @@
 
 #include "objects/findings.h"
 
-struct softhca_port;
+struct softhca_node;
 
 #define SOFTHCA_COUNTER_LIST(X)				\
 	X(ENGINE_REQUESTS,	"engine_requests")	\
@@ -66,6 +66,9 @@ enum softhca_quota {
 	SOFTHCA_QUOTAS
 };
 
+/* Three numbers follow: those of two special QPs, and the multicast QPN. */
+#define SOFTHCA_LAST_NUMBER 0xfffffcU
+
 /* Objects by number. Numbers are reused as late as possible. */
 struct softhca_table {
 	struct xarray objects;
@@ -74,7 +77,7 @@ struct softhca_table {
 
 struct softhca_hca {
 	struct ib_device ibdev;
-	struct softhca_port *port;
+	struct softhca_node *fabric_node;
 	struct list_head node;		/* in the module's list of HCAs */
 
 	/* What new contexts may have: set through control files. */
@@ -133,7 +136,6 @@ int softhca_hca_init(struct softhca_hca *hca);
 void softhca_hca_cleanup(struct softhca_hca *hca);
 u64 softhca_counter_read(struct softhca_hca *hca, enum softhca_counter counter);
 
-bool softhca_hca_has_gid(struct softhca_hca *hca, const union ib_gid *gid);
 
 int softhca_quota_take(struct softhca_hca *hca, enum softhca_quota kind);
 void softhca_quota_return(struct softhca_hca *hca, enum softhca_quota kind);

@@ -48,12 +48,15 @@ static bool set_qp(struct softhca_cq *cq, u32 qp_num, struct ib_wc *wc)
 	if (cq->stand_in) {
 		cq->stand_in->qp_num = qp_num;
 		wc->qp = cq->stand_in;
+		wc->port_num = 1;
 		return true;
 	}
 	qp = softhca_qp_find(hca_of(cq), qp_num);
-	if (qp)
-		wc->qp = qp->ibqp;
-	return qp;
+	if (!qp)
+		return false;
+	wc->qp = qp->ibqp;
+	wc->port_num = READ_ONCE(qp->port)->number;
+	return true;
 }
 
 static bool take_send(struct softhca_cq *cq, u64 token, struct ib_wc *wc)
@@ -72,7 +75,6 @@ static bool take_send(struct softhca_cq *cq, u64 token, struct ib_wc *wc)
 		.opcode = send_opcodes[entry->opcode],
 		.vendor_err = entry->vendor_err,
 		.byte_len = entry->byte_len,
-		.port_num = 1,
 	};
 	cq->last_timestamp = entry->timestamp;
 	/* Pairs with the poster's acquire: the entry has been read. */
@@ -102,7 +104,6 @@ static bool take_receive(struct softhca_cq *cq, u64 token, struct ib_wc *wc)
 		.pkey_index = entry->pkey_index,
 		.sl = entry->sl,
 		.dlid_path_bits = entry->dlid_path_bits,
-		.port_num = 1,
 	};
 	if (entry->status == IB_WC_SUCCESS)
 		wc->ex.invalidate_rkey = entry->imm;

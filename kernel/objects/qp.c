@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include "fabric/node.h"
 #include "objects/qp.h"
 
 int softhca_sq_init(struct softhca_qp *qp, const struct ib_qp_cap *cap)
@@ -18,7 +19,9 @@ int softhca_sq_init(struct softhca_qp *qp, const struct ib_qp_cap *cap)
 	if (!sq->ring)
 		return -ENOMEM;
 	sq->tracks = kvcalloc(entries, sizeof(*sq->tracks), SOFTHCA_GFP);
-	if (!sq->tracks)
+	sq->copy_count = min(entries, SOFTHCA_MAX_STARTED);
+	sq->copies = kvmalloc_array(sq->copy_count, stride, SOFTHCA_GFP);
+	if (!sq->tracks || !sq->copies)
 		return -ENOMEM;
 	softhca_sq_reset(qp);
 	return 0;
@@ -27,6 +30,7 @@ int softhca_sq_init(struct softhca_qp *qp, const struct ib_qp_cap *cap)
 /* Also undoes a failed softhca_sq_init(). */
 void softhca_sq_cleanup(struct softhca_qp *qp)
 {
+	kvfree(qp->sq.copies);
 	kvfree(qp->sq.tracks);
 	softhca_ring_destroy(qp->sq.ring);
 }
@@ -51,6 +55,16 @@ void softhca_sq_reset(struct softhca_qp *qp)
 	qp->req.next = start;
 	qp->req.started = start;
 	qp->req.running = false;
+}
+
+void softhca_sq_set_running(struct softhca_qp *qp, bool running)
+{
+	if (qp->req.running == running)
+		return;
+	qp->req.running = running;
+	WRITE_ONCE(softhca_sq_header(qp)->running, running);
+	/* [RUN]: the poster sees it clear, or our next load sees its tail. */
+	smp_mb();
 }
 
 int softhca_qp_check_opcode(const struct softhca_qp *qp, u32 opcode)
@@ -115,6 +129,12 @@ struct softhca_qp *softhca_qp_next(struct softhca_hca *hca, struct softhca_qp *q
 	for (qp = NULL; !qp && xa_find(&hca->qps.objects, number, ULONG_MAX, XA_PRESENT); ++*number)
 		qp = softhca_qp_enter(hca, *number);
 	return qp;
+}
+
+void softhca_qp_set_port(struct softhca_qp *qp, u8 number)
+{
+	qp->attr.port_num = number;
+	WRITE_ONCE(qp->port, &qp->hca->fabric_node->ports[number]);
 }
 
 void softhca_qp_set_state(struct softhca_qp *qp, enum ib_qp_state state)

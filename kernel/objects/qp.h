@@ -8,7 +8,7 @@
 #include <linux/timer.h>
 #include <softhca/queue_file.h>
 
-#include "fabric/fabric.h"
+#include "fabric/port.h"
 #include "objects/cause.h"
 #include "objects/cq.h"
 #include "objects/rq.h"
@@ -16,7 +16,10 @@
 struct softhca_lane;
 struct softhca_page_fault;
 
-/* What the engine keeps of a request, out of user space's reach. */
+/* The most requests that a QP has under way. Each needs a copy of its WQE. */
+#define SOFTHCA_MAX_STARTED 128U
+
+/* What the engine has worked out about a request. */
 struct softhca_track {
 	union {
 		u64 psn;		/* its first, once it is started */
@@ -33,6 +36,8 @@ struct softhca_track {
 struct softhca_sq {
 	struct softhca_ring *ring;	/* NULL on an XRC target */
 	struct softhca_track *tracks;	/* one for each entry */
+	void *copies;			/* of the entries that are started */
+	u32 copy_count;
 	u32 max_sge;
 	u32 max_inline;
 	bool signal_all;
@@ -58,11 +63,12 @@ struct softhca_requester {
 		u64 unused;			/* for the next request started */
 
 		u32 held;			/* requests from started on, with a track */
+		u32 message_psns;		/* below psn, of SENDs and WRITEs not acknowledged */
 		u8 fetches;			/* requests sent whose response is due */
 		u8 retries;			/* made since the last progress */
 		u32 rnr_retries;		/* likewise */
 		u8 paging_retries;		/* likewise, for the responder's page faults */
-		bool alone;			/* no READ may join the outstanding one */
+		bool alone;			/* nothing may follow the last of those */
 		bool retrying;			/* a gap is already being made good */
 		bool withdrawn;			/* the gap is a response that could not be read */
 		bool paused;			/* until pause_timer fires */
@@ -79,13 +85,29 @@ struct softhca_requester {
 	struct hrtimer pause_timer;
 };
 
+/* A READ whose responses have stopped short comes again, and so does all that follows it. */
+enum softhca_interruption {
+	SOFTHCA_UNINTERRUPTED,
+	SOFTHCA_INTERRUPTED,		/* the next new request would overtake it */
+	SOFTHCA_RESUMING,		/* that one has been turned away */
+};
+
+/* Of the latest atomics, in a ring. */
+struct softhca_atomic_results {
+	u32 next;
+	u32 count;
+	u32 psn[SOFTHCA_MAX_RD_ATOMIC];
+	u64 value[SOFTHCA_MAX_RD_ATOMIC];
+};
+
 struct softhca_responder {
 	struct list_head backlog;	/* request packets, in order of arrival */
 	u32 psn;			/* expected next */
 	u32 msn;
 	bool nak_sent;			/* for that PSN */
-	bool read_interrupted;		/* by an absent page, at the earlier PSN below */
+	u8 interruption;		/* enum softhca_interruption, at this earlier PSN: */
 	u32 interrupted_psn;
+	bool migration_refused;		/* since the QP was armed */
 	bool established;		/* a packet has arrived */
 	struct softhca_packet *unacked;	/* kept until its ACK is sent */
 
@@ -105,30 +127,35 @@ struct softhca_responder {
 	struct softhca_packet *read;
 	u32 read_offset;
 	u64 read_pd;
-
-	/* The NAK of a request, which waits for earlier responses to arrive; or 0. */
-	u8 refusal;
-	u32 refusal_vendor_err;
+	bool read_checked;		/* its next burst has been, just now */
+	bool awaits_loans;		/* the backlog waits for lent responses */
 
 	struct softhca_page_fault *fault;	/* the latest */
-	u32 waiting;			/* unreliable packets that are kept behind it */
+	struct softhca_credits kept;	/* for unreliable packets that wait behind it */
 
-	/* The last atomic. Our requester has only one outstanding. */
-	bool atomic_valid;
-	u32 atomic_psn;
-	u64 atomic_result;
+	struct softhca_atomic_results atomics;
 };
 
-/* How a QP gets to run. It takes no lock: see transport/sched.c. */
+/* The payloads that a QP has lent: see objects/loan.c. */
+struct softhca_loans {
+	/* Packets may read theirs inside this gate and epoch. */
+	struct softhca_gate gate;
+	u32 epoch;
+	atomic_t responses;		/* how many are those of READ responses */
+	/* Whoever could not read one leaves word here: 1, or the response's PSN. */
+	atomic_t withdrawn_request;
+	atomic_t withdrawn_response;
+};
+
+/* How a QP gets to run. It takes no lock: see transport/kick.c. */
 struct softhca_scheduling {
 	atomic_t state;			/* enum softhca_qp_event */
 	struct llist_head inbox;
 	struct list_head node;		/* in a run list */
 
-	/* Packets of ours that are not yet freed: requests, READ responses. */
-	atomic_t in_flight[2];
-	atomic_t unpaid;		/* packets here that no sender counts */
-
+	struct softhca_credits requests;
+	struct softhca_credits responses;
+	atomic_t uncredited;		/* packets here that hold no credit */
 	u32 failure;			/* vendor_err, with SOFTHCA_EVENT_FAIL */
 	bool realtime;			/* a real-time task was the last to create it or to ring */
 	struct work_struct work;
@@ -161,7 +188,7 @@ struct softhca_qp {
 	struct ib_xrcd *xrcd;
 	u64 features;
 	u64 pd;
-	u32 number;
+	u32 number;			/* in the HCA's table: see softhca_special_qp_number() */
 	enum ib_qp_type type;
 	u8 service;			/* enum softhca_service */
 	kuid_t uid;
@@ -179,7 +206,9 @@ struct softhca_qp {
 	 */
 	enum ib_qp_state state;
 	struct ib_qp_attr attr;
+	struct softhca_port *port;
 	struct softhca_av av;		/* of a connected QP */
+	struct softhca_av alt_av;
 	u32 mtu;			/* its path's, in bytes */
 	u32 vendor_err;			/* why it is in error */
 
@@ -189,15 +218,13 @@ struct softhca_qp {
 	struct softhca_requester req ____cacheline_aligned;
 	u64 requests;			/* completed by the engine... */
 	u64 bytes;			/* ...and their lengths */
-	/* Packets may read their payload inside this gate and epoch. */
-	struct softhca_gate lending;
-	u32 epoch;
-
+	struct softhca_loans loans;
 	struct softhca_responder resp ____cacheline_aligned;
-	struct softhca_sge_list sges;	/* of the entry being worked on */
+	struct softhca_sge_list sges;	/* of the receive being worked on */
 
 	struct softhca_qp_direct direct;
 	struct softhca_gate gate;	/* for those who find it by number */
+	refcount_t holders;		/* of its memory: itself, and each kind of credit */
 	struct rcu_head rcu;
 };
 
@@ -209,6 +236,19 @@ struct softhca_ib_qp {
 static inline struct softhca_qp *to_qp(struct ib_qp *ibqp)
 {
 	return container_of(ibqp, struct softhca_ib_qp, ibqp)->qp;
+}
+
+/* Its packets may outlive a QP, and with them its memory. */
+static inline void softhca_qp_put(struct softhca_qp *qp)
+{
+	if (refcount_dec_and_test(&qp->holders))
+		kfree_rcu(qp, rcu);
+}
+
+/* Each port has a QP0 and a QP1. The table has the second port's after all other QPs. */
+static inline u32 softhca_special_qp_number(u8 port, u32 qp_num)
+{
+	return port == 1 ? qp_num : SOFTHCA_LAST_NUMBER + 1 + qp_num;
 }
 
 /* The result's memory lasts as long as the caller's RCU read section. */
@@ -226,6 +266,11 @@ static inline struct softhca_send_entry *
 softhca_sq_entry(const struct softhca_qp *qp, u32 position)
 {
 	return softhca_ring_entry(qp->sq.ring, position);
+}
+
+static inline struct softhca_send_entry *softhca_sq_copy(const struct softhca_qp *qp, u32 position)
+{
+	return qp->sq.copies + (position & (qp->sq.copy_count - 1)) * qp->sq.ring->stride;
 }
 
 static inline struct softhca_track *softhca_sq_track(const struct softhca_qp *qp, u32 position)
@@ -262,7 +307,7 @@ static inline bool softhca_qp_sends(const struct softhca_qp *qp)
 
 static inline u16 softhca_qp_pkey(const struct softhca_qp *qp)
 {
-	return softhca_port_pkey(qp->hca->port, qp->attr.pkey_index);
+	return softhca_port_pkey(qp->port, qp->attr.pkey_index);
 }
 
 static inline bool softhca_op_is_atomic(u32 opcode)
@@ -308,6 +353,8 @@ static inline void *softhca_send_payload(struct softhca_send_entry *entry)
 int softhca_sq_init(struct softhca_qp *qp, const struct ib_qp_cap *cap);
 void softhca_sq_cleanup(struct softhca_qp *qp);
 void softhca_sq_reset(struct softhca_qp *qp);
+/* Tell the poster whether it may skip the doorbell. */
+void softhca_sq_set_running(struct softhca_qp *qp, bool running);
 /* 0, or why this QP cannot run @opcode: -EINVAL or -EOPNOTSUPP. */
 int softhca_qp_check_opcode(const struct softhca_qp *qp, u32 opcode);
 
@@ -321,6 +368,7 @@ struct softhca_qp *softhca_qp_next(struct softhca_hca *hca, struct softhca_qp *q
 #define softhca_for_each_qp(hca, number, qp) \
 	for ((number) = 0, (qp) = NULL; ((qp) = softhca_qp_next(hca, qp, &(number)));)
 
+void softhca_qp_set_port(struct softhca_qp *qp, u8 number);
 void softhca_qp_set_state(struct softhca_qp *qp, enum ib_qp_state state);
 void softhca_qp_raise(struct softhca_qp *qp, enum ib_event_type type);
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* What a reliable requester does with responses, and when none come. */
 
+#include "objects/loan.h"
 #include "transport/paging.h"
 #include "transport/transport.h"
 
@@ -33,13 +34,6 @@ void softhca_expect_ack(struct softhca_qp *qp)
 	timer_reduce(&req->ack_timer, req->deadline);
 }
 
-void softhca_rewind(struct softhca_qp *qp)
-{
-	qp->req.next = qp->req.done;
-	qp->req.psn = qp->req.acked;
-	qp->req.fetches = 0;
-}
-
 static void give_up(struct softhca_qp *qp)
 {
 	struct softhca_requester *req = &qp->req;
@@ -56,8 +50,11 @@ static void give_up(struct softhca_qp *qp)
 static void retry(struct softhca_qp *qp)
 {
 	if (qp->req.retries++ >= qp->attr.retry_cnt) {
-		give_up(qp);
-		return;
+		if (qp->attr.path_mig_state != IB_MIG_ARMED) {
+			give_up(qp);
+			return;
+		}
+		softhca_engine_migrate(qp);
 	}
 	softhca_count(qp->hca, SOFTHCA_COUNT_RETRIES);
 	qp->req.retrying = true;
@@ -94,6 +91,8 @@ static void make_progress(struct softhca_qp *qp, const struct softhca_track *tra
 {
 	struct softhca_requester *req = &qp->req;
 
+	if (!softhca_op_has_response(track->opcode))
+		req->message_psns -= min_t(u64, req->message_psns, psn - req->acked);
 	req->acked = psn;
 	/* An answer to an earlier try can overtake a rewind. */
 	req->psn = max(req->psn, psn);
@@ -176,29 +175,30 @@ static void take_nak(struct softhca_qp *qp, const struct softhca_packet *packet)
 {
 	enum ib_wc_status status = IB_WC_REM_OP_ERR;
 
-	if ((packet->syndrome & SOFTHCA_AETH_KIND) == SOFTHCA_AETH_RNR) {
-		if (packet->vendor_err == SOFTHCA_CAUSE_NOT_MAPPED)
+	if ((packet->hdr.syndrome & SOFTHCA_AETH_KIND) == SOFTHCA_AETH_RNR) {
+		/* Without this hint, a page fault looks like a missing receive, as on hardware. */
+		if (packet->hints.vendor_err == SOFTHCA_CAUSE_NOT_MAPPED)
 			wait_for_page(qp);
 		else
-			wait_for_receive(qp, packet->syndrome & SOFTHCA_AETH_VALUE);
+			wait_for_receive(qp, packet->hdr.syndrome & SOFTHCA_AETH_VALUE);
 		return;
 	}
-	if (packet->syndrome == SOFTHCA_NAK_SEQUENCE) {
+	if (packet->hdr.syndrome == SOFTHCA_NAK_SEQUENCE) {
 		close_gap(qp);
 		return;
 	}
 
-	if (packet->syndrome == SOFTHCA_NAK_INVALID)
+	if (packet->hdr.syndrome == SOFTHCA_NAK_INVALID)
 		status = IB_WC_REM_INV_REQ_ERR;
-	else if (packet->syndrome == SOFTHCA_NAK_ACCESS)
+	else if (packet->hdr.syndrome == SOFTHCA_NAK_ACCESS)
 		status = IB_WC_REM_ACCESS_ERR;
-	softhca_request_fail(qp, status, packet->vendor_err | SOFTHCA_CAUSE_REMOTE);
+	softhca_request_fail(qp, status, packet->hints.vendor_err | SOFTHCA_CAUSE_REMOTE);
 }
 
 static bool answers(struct softhca_qp *qp, const struct softhca_packet *packet,
 		    const struct softhca_track *track, u32 left)
 {
-	if (packet->op == SOFTHCA_PKT_ATOMIC_ACK)
+	if (packet->hdr.op == SOFTHCA_PKT_ATOMIC_ACK)
 		return softhca_op_is_atomic(track->opcode);
 	if (unlikely(softhca_op_has_empty_response(track->opcode)))
 		return !packet->length;
@@ -211,7 +211,8 @@ static void take_data(struct softhca_qp *qp, struct softhca_packet *packet)
 {
 	struct softhca_requester *req = &qp->req;
 	const struct softhca_track *track = softhca_sq_track(qp, req->done);
-	struct softhca_buffer original = { .data = &packet->swap_add }, buffer;
+	struct softhca_buffer original = { .data = &packet->hdr.swap_add };
+	struct softhca_buffer buffer = softhca_request_buffer(qp, req->done);
 	u32 offset = (req->acked - track->psn) * qp->mtu;
 	struct softhca_attempt attempt = { &buffer, track->length, req->done };
 	enum softhca_copy_result result;
@@ -222,9 +223,7 @@ static void take_data(struct softhca_qp *qp, struct softhca_packet *packet)
 		return;
 	}
 
-	if (softhca_request_buffer(qp, req->done, &buffer, &why))
-		result = SOFTHCA_BAD_TARGET;
-	else if (packet->op == SOFTHCA_PKT_ATOMIC_ACK)
+	if (packet->hdr.op == SOFTHCA_PKT_ATOMIC_ACK)
 		result = softhca_buffer_copy(&buffer, 0, &original, 0, sizeof(u64), &why);
 	else
 		result = softhca_packet_place(packet, 0, &buffer, offset, &why);
@@ -248,22 +247,22 @@ static void take_data(struct softhca_qp *qp, struct softhca_packet *packet)
 /* A responder that has refused a later READ has failed, and will not be asked again. */
 static bool explains_gap(struct softhca_qp *qp, const struct softhca_packet *packet)
 {
-	return qp->req.withdrawn && packet->op == SOFTHCA_PKT_ACK &&
-	       packet->syndrome > SOFTHCA_NAK_SEQUENCE;
+	return qp->req.withdrawn && packet->hdr.op == SOFTHCA_PKT_ACK &&
+	       packet->hdr.syndrome > SOFTHCA_NAK_SEQUENCE;
 }
 
 void softhca_take_response(struct softhca_qp *qp, struct softhca_packet *packet)
 {
 	struct softhca_requester *req = &qp->req;
-	u64 psn = req->acked + ((packet->psn - req->acked) & SOFTHCA_PSN_MASK);
-	bool ack = packet->op == SOFTHCA_PKT_ACK && !(packet->syndrome & SOFTHCA_AETH_KIND);
-	u32 expected = (packet->psn + ack) & SOFTHCA_PSN_MASK;
+	u64 psn = req->acked + ((packet->hdr.psn - req->acked) & SOFTHCA_PSN_MASK);
+	bool ack = packet->hdr.op == SOFTHCA_PKT_ACK && !(packet->hdr.syndrome & SOFTHCA_AETH_KIND);
+	u32 expected = (packet->hdr.psn + ack) & SOFTHCA_PSN_MASK;
 
 	if (unlikely(!softhca_qp_sends(qp) || !qp->sq.ring))
 		return;
 	if (unlikely(psn >= req->sent)) {
 		/* Usually a late copy. If nothing else comes, it is the explanation. */
-		if (packet->op == SOFTHCA_PKT_ACK && expected != (req->acked & SOFTHCA_PSN_MASK)) {
+		if (packet->hdr.op == SOFTHCA_PKT_ACK && expected != (req->acked & SOFTHCA_PSN_MASK)) {
 			req->stray = true;
 			req->stray_psn = expected;
 		}
@@ -272,7 +271,7 @@ void softhca_take_response(struct softhca_qp *qp, struct softhca_packet *packet)
 
 	if (unlikely(!acknowledge_below(qp, psn + ack)) && !explains_gap(qp, packet))
 		close_gap(qp);
-	else if (packet->op != SOFTHCA_PKT_ACK)
+	else if (packet->hdr.op != SOFTHCA_PKT_ACK)
 		take_data(qp, packet);
 	else if (unlikely(!ack))
 		take_nak(qp, packet);

@@ -2,7 +2,7 @@
 /* Taking receives, and writing the completions of both queues. */
 
 #include "direct/direct.h"
-#include "transport/check.h"
+#include "check/check.h"
 #include "transport/trace.h"
 #include "transport/transport.h"
 
@@ -102,26 +102,26 @@ void softhca_receive_complete(struct softhca_qp *qp, const struct softhca_target
 {
 	struct softhca_recv_entry *entry = softhca_rq_entry(target->rq, qp->resp.receive);
 	bool datagram = qp->service == SOFTHCA_SERVICE_UD;
-	struct softhca_port *port = qp->hca->port;
+	struct softhca_port *port = qp->port;
 	u8 flags = 0;
 
-	if (packet->flags & SOFTHCA_PKT_IMM)
+	if (packet->hdr.flags & SOFTHCA_PKT_IMM)
 		flags |= SOFTHCA_RECV_WITH_IMM;
-	if (packet->flags & SOFTHCA_PKT_INVALIDATE)
+	if (packet->hdr.flags & SOFTHCA_PKT_INVALIDATE)
 		flags |= SOFTHCA_RECV_WITH_INV;
-	if (packet->flags & SOFTHCA_PKT_GRH && datagram)
+	if (packet->hdr.flags & SOFTHCA_PKT_GRH && datagram)
 		flags |= SOFTHCA_RECV_GRH;
 
-	entry->opcode = packet->op == SOFTHCA_PKT_SEND ? SOFTHCA_RECV : SOFTHCA_RECV_WRITE_IMM;
+	entry->opcode = packet->hdr.op == SOFTHCA_PKT_SEND ? SOFTHCA_RECV : SOFTHCA_RECV_WRITE_IMM;
 	entry->flags = flags;
-	entry->imm = packet->imm;
+	entry->imm = packet->hdr.imm;
 	entry->pkey_index = qp->type == IB_QPT_GSI ?
-		max(softhca_port_find_pkey(port, packet->pkey), 0) : 0;
-	entry->src_qp = packet->src_qp;
-	entry->slid = packet->slid;
-	entry->sl = packet->sl;
-	entry->dlid_path_bits = softhca_port_path_bits(port, packet->dlid);
-	finish_receive(qp, target, IB_WC_SUCCESS, byte_len, packet->flags & SOFTHCA_PKT_SOLICITED);
+		max(softhca_port_find_pkey(port, packet->hdr.pkey), 0) : 0;
+	entry->src_qp = datagram ? packet->hdr.src_qp : qp->attr.dest_qp_num;
+	entry->slid = packet->hdr.slid;
+	entry->sl = packet->hdr.sl;
+	entry->dlid_path_bits = softhca_port_path_bits(port, packet->hdr.dlid);
+	finish_receive(qp, target, IB_WC_SUCCESS, byte_len, packet->hdr.flags & SOFTHCA_PKT_SOLICITED);
 }
 
 static void flush_receive(struct softhca_qp *qp, const struct softhca_target *target)
@@ -215,7 +215,7 @@ void softhca_flush_requests(struct softhca_qp *qp)
 	struct softhca_requester *req = &qp->req;
 	u32 posted, started = req->started - req->done;
 
-	softhca_requester_set_running(qp, false);
+	softhca_sq_set_running(qp, false);
 	/* Pairs with the poster's release. Whoever posts later rings the doorbell. */
 	posted = smp_load_acquire(&softhca_sq_header(qp)->tail) - req->done;
 	if (posted > softhca_ring_entries(qp->sq.ring) || posted < started)
@@ -235,6 +235,7 @@ void softhca_flush_requests(struct softhca_qp *qp)
 	req->unused = req->sent;
 	req->held = 0;
 	req->fetches = 0;
+	req->message_psns = 0;
 	req->paused = false;
 	req->draining = false;
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The receiving end of UD. A sender cannot stop the QP: only a bad receive can. */
 
+#include "objects/loan.h"
 #include "transport/paging.h"
 #include "transport/transport.h"
 
@@ -8,24 +9,24 @@
 static int place(struct softhca_qp *qp, const struct softhca_target *target,
 		 struct softhca_packet *packet, u32 byte_len, struct softhca_why *why)
 {
-	struct softhca_buffer grh = { .data = &packet->grh }, buffer;
+	struct softhca_buffer grh = { .data = &packet->hdr.grh }, buffer;
 	struct softhca_attempt attempt = { &buffer, byte_len, qp->resp.receive };
 
-	if (softhca_receive_buffer(qp, target, sizeof(packet->grh), packet->length, &buffer, why))
+	if (softhca_receive_buffer(qp, target, sizeof(packet->hdr.grh), packet->length, &buffer, why))
 		return -EINVAL;
 	/* It was claimed for a shorter packet, which was lost behind a page fault. */
 	if (unlikely(qp->sges.length < byte_len))
 		return -EMSGSIZE;
-	if ((packet->flags & SOFTHCA_PKT_GRH &&
-	     softhca_buffer_copy(&buffer, 0, &grh, 0, sizeof(packet->grh), why)) ||
-	    softhca_packet_place(packet, 0, &buffer, sizeof(packet->grh), why))
+	if ((packet->hdr.flags & SOFTHCA_PKT_GRH &&
+	     softhca_buffer_copy(&buffer, 0, &grh, 0, sizeof(packet->hdr.grh), why)) ||
+	    softhca_packet_place(packet, 0, &buffer, sizeof(packet->hdr.grh), why))
 		return softhca_page_in(qp, &qp->resp.fault, &attempt, why) ? -EAGAIN : -EINVAL;
 	return 0;
 }
 
 bool softhca_take_datagram(struct softhca_qp *qp, struct softhca_packet *packet)
 {
-	u32 byte_len = sizeof(packet->grh) + packet->length;
+	u32 byte_len = sizeof(packet->hdr.grh) + packet->length;
 	struct softhca_target target;
 	struct softhca_why why = {};
 	int err;
@@ -57,7 +58,7 @@ static bool lacks_receive(struct softhca_qp *qp, const struct softhca_packet *pa
 	int err;
 
 	softhca_target_enter(qp, 0, &target);
-	err = softhca_receive_hold(qp, &target, sizeof(packet->grh) + packet->length);
+	err = softhca_receive_hold(qp, &target, sizeof(packet->hdr.grh) + packet->length);
 	softhca_target_leave(&target);
 	return err == -EAGAIN;
 }

@@ -5,15 +5,14 @@
 
 #include "objects/qp.h"
 
-int softhca_engine_init(void);
-void softhca_engine_exit(void);
-
-/* The receive callback of an HCA's port; @owner is the HCA. */
-void softhca_engine_receive(void *owner, struct softhca_packet *packet,
+/* The receive callback of an HCA's node, whose owner is the HCA. */
+void softhca_engine_receive(struct softhca_port *port, struct softhca_packet *packet,
 			    struct softhca_run *run);
+/* Work through the QPs of @run, with no lock held. */
+void softhca_engine_run(struct softhca_run *run);
 
 void softhca_engine_attach(struct softhca_qp *qp);
-/* Stop running @qp, and wait until no packet or timer refers to it. */
+/* Stop running @qp, and wait until no step or timer refers to it. */
 void softhca_engine_detach(struct softhca_qp *qp);
 
 /* Run a QP of @owner here and now, up to a budget. False if there is none. */
@@ -30,5 +29,7 @@ void softhca_engine_hasten_faults(struct softhca_hca *hca);
 
 /* Make a transition that has been checked, once qp->attr is up to date. */
 void softhca_engine_transit(struct softhca_qp *qp, enum ib_qp_state state);
+/* Make the alternate path the primary one. Like the last, it needs the QP's lock. */
+void softhca_engine_migrate(struct softhca_qp *qp);
 
 #endif /* SOFTHCA_TRANSPORT_ENGINE_H */

@@ -3,8 +3,9 @@
 #include <linux/module.h>
 
 #include "objects/odp.h"
+#include "transport/engine.h"
+#include "transport/kick.h"
 #include "transport/paging.h"
-#include "transport/transport.h"
 
 /* The most of a message that one fault brings in. */
 #define FAULT_AHEAD SZ_2M
@@ -164,7 +165,7 @@ bool softhca_page_in(struct softhca_qp *qp, struct softhca_page_fault **latest,
 	/* Unloading must be refused, and not wait, while a fault is stuck. */
 	__module_get(THIS_MODULE);
 	queue_delayed_work(fault->wq, &fault->work,
-			   usecs_to_jiffies(softhca_port_paging_delay(qp->hca->port, qp->number)));
+			   usecs_to_jiffies(softhca_port_paging_delay(qp->port, qp->number)));
 	return true;
 }
 
@@ -187,48 +188,31 @@ void softhca_engine_hasten_faults(struct softhca_hca *hca)
 	}
 }
 
-struct kept {
-	struct softhca_packet packet;
-	struct softhca_qp *qp;
-	u8 payload[];
-};
-
-/* It never leaves the backlog of its QP, whose lock is therefore held. */
-static void free_kept(struct softhca_packet *packet)
+/* A kept packet never leaves the backlog of its QP. */
+static void give_back_kept(struct softhca_credits *credits, struct softhca_run *run)
 {
-	struct kept *kept = container_of(packet, struct kept, packet);
-
-	kept->qp->resp.waiting--;
-	atomic_dec(&kept->qp->hca->waiting_packets);
-	kfree(kept);
+	atomic_dec(&container_of(credits, struct softhca_qp, resp.kept)->hca->waiting_packets);
+	atomic_dec(&credits->taken);
 }
-
-static const struct softhca_packet_ops kept_ops = { .free = free_kept };
 
 static struct softhca_packet *keep(struct softhca_qp *qp, struct softhca_packet *packet)
 {
-	struct kept *kept;
+	struct softhca_credits *kept = &qp->resp.kept;
+	struct softhca_packet *copy;
 
-	if (qp->resp.waiting == QP_WAITING ||
+	if (atomic_read(&kept->taken) == QP_WAITING ||
 	    !atomic_add_unless(&qp->hca->waiting_packets, 1, HCA_WAITING))
 		return NULL;
-	kept = kmalloc(struct_size(kept, payload, packet->length), GFP_KERNEL | __GFP_NOWARN);
-	if (!kept || softhca_packet_read(packet, 0, kept->payload, packet->length)) {
-		kfree(kept);
+
+	copy = softhca_packet_copy(packet, GFP_KERNEL);
+	if (IS_ERR(copy)) {
 		atomic_dec(&qp->hca->waiting_packets);
 		return NULL;
 	}
-
-	qp->resp.waiting++;
-	kept->qp = qp;
-	kept->packet = (struct softhca_packet){
-		.ops = &kept_ops,
-		.data = kept->payload,
-		.length = packet->length,
-		.mtu = packet->mtu,
-		.headers = packet->headers,
-	};
-	return &kept->packet;
+	softhca_packet_discharge(copy, NULL);
+	kept->give_back = give_back_kept;
+	softhca_packet_charge(copy, kept);
+	return copy;
 }
 
 void softhca_keep_backlog(struct softhca_qp *qp, struct softhca_run *run)
@@ -238,7 +222,7 @@ void softhca_keep_backlog(struct softhca_qp *qp, struct softhca_run *run)
 
 	/* The copies are all at the front. */
 	list_for_each_entry_reverse(packet, backlog, node) {
-		if (packet->ops == &kept_ops)
+		if (packet->credits == &qp->resp.kept)
 			break;
 	}
 	list_for_each_entry_safe_continue(packet, next, backlog, node) {

@@ -1,24 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
-/*
- * Turning send queue entries into packets. An entry is read again each time
- * that it is needed; what must not change under us is in its track.
- */
+/* Turning requests into packets. */
 
 #include <softhca/tail.h>
 
-#include "transport/check.h"
+#include "check/check.h"
+#include "objects/loan.h"
 #include "transport/paging.h"
 #include "transport/transport.h"
 
-/* PSNs sent and not acknowledged, beyond which no packet is begun. */
+/* The PSNs of SENDs and WRITEs that are not acknowledged, beyond which no packet is begun. */
 #define WINDOW 256
-/* A payload of this size costs less to copy twice than to lend. */
-#define COPY_BREAK 256
+/* A responder takes a PSN that is further behind for one that is ahead. */
+#define MAX_PSN_SPAN (SOFTHCA_PSN_MASK / 2 + 1)
 #define PACKETS_PER_STEP SOFTHCA_CREDITS
 #define NO_MEMORY_PAUSE_US 1000
-
-#define KNOWN_FLAGS (SOFTHCA_SEND_FENCE | SOFTHCA_SEND_SIGNALED | SOFTHCA_SEND_SOLICITED | \
-		     SOFTHCA_SEND_INLINE | SOFTHCA_SEND_EXECUTED)
 
 /* A packet's operation, and the flags of a message's last packet. */
 static const struct {
@@ -37,99 +32,6 @@ static const struct {
 	[SOFTHCA_OP_ATOMIC_WRITE] = { SOFTHCA_PKT_ATOMIC_WRITE },
 };
 
-static bool is_local(const struct softhca_track *track)
-{
-	return softhca_op_changes_key(track->opcode) || track->flags & SOFTHCA_SEND_EXECUTED;
-}
-
-static int measure(struct softhca_qp *qp, struct softhca_send_entry *entry,
-		   const struct softhca_track *track, u64 *length, struct softhca_why *why)
-{
-	u32 count;
-
-	if (!softhca_op_has_buffer(track->opcode)) {
-		*length = 0;
-	} else if (track->flags & SOFTHCA_SEND_INLINE) {
-		*length = READ_ONCE(entry->inline_length);
-		if (*length > qp->sq.max_inline || softhca_op_fetches(track->opcode))
-			return softhca_because(why, SOFTHCA_CAUSE_BAD_RING, 0, 0);
-	} else {
-		count = READ_ONCE(entry->num_sge);
-		if (count > qp->sq.max_sge)
-			return softhca_because(why, SOFTHCA_CAUSE_BAD_RING, 0, 0);
-		/* softhca_request_buffer() holds its copy to this sum. */
-		*length = softhca_sges_length(softhca_send_payload(entry), count);
-	}
-	return 0;
-}
-
-/* Check the next new request, and give it a track and its PSNs. */
-static int start(struct softhca_qp *qp, struct softhca_why *why)
-{
-	struct softhca_requester *req = &qp->req;
-	struct softhca_send_entry *entry = softhca_sq_entry(qp, req->started);
-	struct softhca_track *track = softhca_sq_track(qp, req->started);
-	u64 length, limit = SOFTHCA_MAX_MESSAGE;
-
-	track->opcode = READ_ONCE(entry->opcode);
-	track->flags = READ_ONCE(entry->flags);
-	if (unlikely(softhca_qp_check_opcode(qp, track->opcode)))
-		return softhca_because(why, SOFTHCA_CAUSE_BAD_OPCODE, 0, track->opcode);
-	if (unlikely(track->flags & ~KNOWN_FLAGS ||
-		     (track->flags & SOFTHCA_SEND_EXECUTED &&
-		      !softhca_op_is_atomic(track->opcode))))
-		return softhca_because(why, SOFTHCA_CAUSE_BAD_RING, 0, 0);
-	if (unlikely(measure(qp, entry, track, &length, why)))
-		return -EINVAL;
-
-	if (qp->service == SOFTHCA_SERVICE_UD)
-		limit = softhca_port_mtu(qp->hca->port);
-	if (unlikely(length > limit))
-		return softhca_because(why, SOFTHCA_CAUSE_TOO_LONG, 0, length - limit);
-	if (softhca_op_is_atomic(track->opcode) && length != sizeof(u64))
-		return softhca_because(why, SOFTHCA_CAUSE_ATOMIC_LENGTH, 0, length);
-	if (softhca_op_has_response(track->opcode) && !qp->attr.max_rd_atomic)
-		return softhca_because(why, SOFTHCA_CAUSE_NO_RD_ATOMIC, 0, 0);
-
-	if (unlikely(req->held))
-		softhca_check_release(qp);
-	track->length = length;
-	track->psn = req->unused;
-	if (!is_local(track))
-		req->unused += softhca_packets_in(length, qp->mtu);
-	req->started++;
-	return 0;
-}
-
-int softhca_request_buffer(struct softhca_qp *qp, u32 position,
-			   struct softhca_buffer *buffer, struct softhca_why *why)
-{
-	struct softhca_send_entry *entry = softhca_sq_entry(qp, position);
-	struct softhca_track *track = softhca_sq_track(qp, position);
-	u32 count;
-
-	if (track->flags & SOFTHCA_SEND_INLINE || unlikely(!softhca_op_has_buffer(track->opcode))) {
-		*buffer = (struct softhca_buffer){ .data = softhca_send_payload(entry) };
-		return 0;
-	}
-
-	count = READ_ONCE(entry->num_sge);
-	if (unlikely(count > qp->sq.max_sge))
-		return softhca_because(why, SOFTHCA_CAUSE_BAD_RING, 0, 0);
-	softhca_sges_copy(&qp->sges, softhca_send_payload(entry), count);
-	if (unlikely(qp->sges.length != track->length))
-		return softhca_because(why, SOFTHCA_CAUSE_BAD_RING, 0, 0);
-
-	*buffer = (struct softhca_buffer){
-		.sges = qp->sges.sges,
-		.count = count,
-		.use.hca = qp->hca,
-		.use.pd = qp->pd,
-		.use.access = softhca_op_fetches(track->opcode) ? IB_ACCESS_LOCAL_WRITE : 0,
-	};
-	return 0;
-}
-
 /* What the request at next makes of a buffer that failed it: -EAGAIN if it is to wait. */
 static noinline int buffer_error(struct softhca_qp *qp, const struct softhca_buffer *buffer,
 				 const struct softhca_why *why)
@@ -142,29 +44,24 @@ static noinline int buffer_error(struct softhca_qp *qp, const struct softhca_buf
 
 static int store_executed(struct softhca_qp *qp, struct softhca_why *why)
 {
-	u64 original = READ_ONCE(softhca_sq_entry(qp, qp->req.next)->rc.remote.swap);
-	struct softhca_buffer result = { .data = &original }, buffer;
+	struct softhca_buffer result = { .data = &softhca_sq_copy(qp, qp->req.next)->rc.remote.swap };
+	struct softhca_buffer buffer = softhca_request_buffer(qp, qp->req.next);
 
-	if (softhca_request_buffer(qp, qp->req.next, &buffer, why))
-		return -EINVAL;
-	if (softhca_buffer_copy(&buffer, 0, &result, 0, sizeof(original), why))
+	if (softhca_buffer_copy(&buffer, 0, &result, 0, sizeof(u64), why))
 		return buffer_error(qp, &buffer, why);
 	return 0;
 }
 
 static int change_key(struct softhca_qp *qp, u8 opcode, struct softhca_why *why)
 {
-	struct softhca_send_entry *entry = softhca_sq_entry(qp, qp->req.next);
 	struct softhca_key_use use = { .hca = qp->hca, .pd = qp->pd, .qp_num = qp->number };
-	struct softhca_send_bind bind = entry->bind;
+	struct softhca_send_entry *wqe = softhca_sq_copy(qp, qp->req.next);
 
-	/* From here on, only the copy. */
-	barrier();
 	if (opcode == SOFTHCA_OP_BIND_MW)
-		return softhca_key_bind(&use, &bind, why);
+		return softhca_key_bind(&use, &wqe->bind, why);
 	if (opcode == SOFTHCA_OP_FAST_REG)
-		return softhca_key_register(&use, &bind, why);
-	return softhca_key_invalidate(&use, READ_ONCE(entry->imm), why);
+		return softhca_key_register(&use, &wqe->bind, why);
+	return softhca_key_invalidate(&use, wqe->imm, why);
 }
 
 static int run_local(struct softhca_qp *qp, const struct softhca_track *track,
@@ -180,71 +77,83 @@ static int run_local(struct softhca_qp *qp, const struct softhca_track *track,
 	return 0;
 }
 
-/*
- * A READ's data is fetched when its response arrives, so whatever could change
- * that data waits for it, fenced or not. Hence one atomic is outstanding at most.
- */
+/* Whether the windows have room for the next packet of a request that is sent. */
+static bool fits_windows(const struct softhca_qp *qp, const struct softhca_track *track)
+{
+	const struct softhca_requester *req = &qp->req;
+	u64 end = track->psn + softhca_packets_in(track->length, qp->mtu);
+
+	if (req->done != req->next && end - req->acked > MAX_PSN_SPAN)
+		return false;
+	if (softhca_op_has_response(track->opcode))
+		return req->fetches < qp->attr.max_rd_atomic;
+	return req->message_psns < WINDOW;
+}
+
 static bool must_wait(struct softhca_qp *qp, const struct softhca_track *track)
 {
 	struct softhca_requester *req = &qp->req;
 
 	if (softhca_is_paging(req->fault))
 		return true;
-	if (unlikely(is_local(track)))
+	/* It would take effect at once, even if an earlier request then failed. */
+	if (unlikely(softhca_request_is_local(track)))
 		return req->done != req->next;
-	if (req->psn - req->acked >= WINDOW || !softhca_has_credit(qp, SOFTHCA_POOL_REQUESTS))
+	if (req->fetches && (track->flags & SOFTHCA_SEND_FENCE || req->alone))
 		return true;
-	if (track->opcode == SOFTHCA_OP_READ && !(track->flags & SOFTHCA_SEND_FENCE))
-		return req->fetches && (req->alone || req->fetches >= qp->attr.max_rd_atomic);
-	return req->fetches;
+	return !fits_windows(qp, track) || !softhca_has_credit(&qp->sched.requests);
 }
 
-/* A packet with the next @length bytes of the request, if it sends any. */
-static struct softhca_packet *load(struct softhca_qp *qp, const struct softhca_track *track,
-				   u32 offset, u32 length, struct softhca_why *why)
+/* A packet with the next @length bytes of a SEND or a WRITE. */
+static struct softhca_packet *load_message(struct softhca_qp *qp, const struct softhca_track *track,
+					   u32 offset, u32 length, struct softhca_why *why)
 {
-	struct softhca_buffer source, copy = {};
+	struct softhca_buffer source = softhca_request_buffer(qp, qp->req.next), copy = {};
+	bool lend = length > SOFTHCA_COPY_BREAK && !source.data && softhca_qp_is_reliable(qp);
 	struct softhca_packet *packet;
-	bool lend;
 
-	if (softhca_request_buffer(qp, qp->req.next, &source, why))
+	/* Nothing is sent of a message with a bad key; a whole copy finds out by itself. */
+	if ((lend || length != track->length) && softhca_buffer_check(&source, why))
 		return ERR_PTR(-EINVAL);
-	/*
-	 * Nothing is sent of a message with a bad key; a whole copy finds out by itself.
-	 * The buffer of a READ or an atomic is checked when the response arrives, as on
-	 * hardware, so the responder executes the request and its errors come first.
-	 */
-	lend = length > COPY_BREAK && !source.data && softhca_qp_is_reliable(qp);
-	if (!softhca_op_fetches(track->opcode) && (lend || length != track->length) &&
-	    softhca_buffer_check(&source, why))
-		return ERR_PTR(-EINVAL);
-	if (lend && softhca_buffer_check_pages(&source, offset, length, why))
-		return ERR_PTR(buffer_error(qp, &source, why));
-	/* After a page fault it is asked for again, so no later READ may fail the responder. */
-	qp->req.alone = softhca_op_fetches(track->opcode) && softhca_buffer_is_on_demand(&source);
+	if (lend) {
+		if (softhca_buffer_check_pages(&source, offset, length, why))
+			return ERR_PTR(buffer_error(qp, &source, why));
+		return softhca_lend(qp, &source, offset, length, false) ?: ERR_PTR(-ENOMEM);
+	}
 
-	packet = lend ? softhca_loan_borrowing(qp, SOFTHCA_POOL_REQUESTS, &source, offset, length) :
-			softhca_loan_owning(qp, SOFTHCA_POOL_REQUESTS, length);
+	packet = softhca_packet_alloc(length, GFP_KERNEL);
 	if (!packet)
 		return ERR_PTR(-ENOMEM);
-
 	copy.data = packet->data;
-	if (!lend && softhca_buffer_copy(&copy, 0, &source, offset, length, why)) {
-		softhca_packet_free(packet);
+	if (softhca_buffer_copy(&copy, 0, &source, offset, length, why)) {
+		softhca_packet_free(packet, NULL);
 		return ERR_PTR(buffer_error(qp, &source, why));
 	}
 	return packet;
 }
 
-/* The packet of a FLUSH or an ATOMIC WRITE, whose operands are in the entry. */
+/*
+ * The packet of a READ or an atomic. A bad buffer fails it when the response arrives, as
+ * on hardware, so the responder executes it and the responder's errors come first. One
+ * that may fail so, or be asked for again after a page fault, is not overtaken.
+ */
+static struct softhca_packet *load_fetch(struct softhca_qp *qp, struct softhca_why *why)
+{
+	struct softhca_buffer buffer = softhca_request_buffer(qp, qp->req.next);
+
+	qp->req.alone = softhca_buffer_is_on_demand(&buffer) || softhca_buffer_check(&buffer, why);
+	return softhca_packet_alloc(0, GFP_KERNEL) ?: ERR_PTR(-ENOMEM);
+}
+
+/* The packet of a FLUSH or an ATOMIC WRITE, whose operands are in the WQE. */
 static noinline struct softhca_packet *load_operands(struct softhca_qp *qp, u8 opcode,
 						     struct softhca_why *why)
 {
-	const struct softhca_send_entry *entry = softhca_sq_entry(qp, qp->req.next);
-	u64 value = READ_ONCE(entry->rc.remote.swap);
-	u64 length = READ_ONCE(entry->rc.remote.compare_add);
+	const struct softhca_send_entry *wqe = softhca_sq_copy(qp, qp->req.next);
+	u64 value = wqe->rc.remote.swap;
+	u64 length = wqe->rc.remote.compare_add;
 	bool flush = opcode == SOFTHCA_OP_FLUSH;
-	u32 feth = READ_ONCE(entry->imm);
+	u32 feth = wqe->imm;
 	struct softhca_packet *packet;
 
 	if (flush && feth & SOFTHCA_FLUSH_WHOLE_REGION)
@@ -253,72 +162,71 @@ static noinline struct softhca_packet *load_operands(struct softhca_qp *qp, u8 o
 		return ERR_PTR(softhca_because(why, SOFTHCA_CAUSE_TOO_LONG, 0,
 					       length - SOFTHCA_MAX_MESSAGE));
 
-	packet = softhca_loan_owning(qp, SOFTHCA_POOL_REQUESTS, flush ? 0 : sizeof(value));
+	packet = softhca_packet_alloc(flush ? 0 : sizeof(value), GFP_KERNEL);
 	if (!packet)
 		return ERR_PTR(-ENOMEM);
+	qp->req.alone = false;
 	memcpy(packet->data, &value, packet->length);
-	packet->dma_length = flush ? length : sizeof(value);
-	packet->imm = flush ? feth : 0;
+	packet->hdr.dma_length = flush ? length : sizeof(value);
+	packet->hdr.imm = flush ? feth : 0;
 	return packet;
 }
 
-static void fill_remote(struct softhca_packet *packet, const struct softhca_send_entry *entry,
+static void fill_remote(struct softhca_packet *packet, const struct softhca_send_entry *wqe,
 			const struct softhca_track *track, u32 offset)
 {
-	const struct softhca_send_remote *remote = &entry->rc.remote;
+	const struct softhca_send_remote *remote = &wqe->rc.remote;
 
-	packet->va = READ_ONCE(remote->addr) + offset;
-	packet->rkey = READ_ONCE(remote->rkey);
+	packet->hdr.va = remote->addr + offset;
+	packet->hdr.rkey = remote->rkey;
 	if (likely(!softhca_op_has_empty_response(track->opcode)))
-		packet->dma_length = track->length - offset;
-	if (packet->op == SOFTHCA_PKT_CMP_SWAP) {
-		packet->compare = READ_ONCE(remote->compare_add);
-		packet->swap_add = READ_ONCE(remote->swap);
-	} else if (packet->op == SOFTHCA_PKT_FETCH_ADD) {
-		packet->swap_add = READ_ONCE(remote->compare_add);
+		packet->hdr.dma_length = track->length - offset;
+	if (packet->hdr.op == SOFTHCA_PKT_CMP_SWAP) {
+		packet->hdr.compare = remote->compare_add;
+		packet->hdr.swap_add = remote->swap;
+	} else if (packet->hdr.op == SOFTHCA_PKT_FETCH_ADD) {
+		packet->hdr.swap_add = remote->compare_add;
 	}
 }
 
 static void fill(struct softhca_qp *qp, struct softhca_packet *packet,
 		 const struct softhca_track *track, u32 offset, bool last)
 {
-	const struct softhca_send_entry *entry = softhca_sq_entry(qp, qp->req.next);
+	const struct softhca_send_entry *wqe = softhca_sq_copy(qp, qp->req.next);
 
-	packet->op = on_wire[track->opcode].op;
-	packet->psn = qp->req.psn & SOFTHCA_PSN_MASK;
+	packet->hdr.op = on_wire[track->opcode].op;
+	packet->hdr.psn = qp->req.psn & SOFTHCA_PSN_MASK;
 	if (softhca_qp_is_reliable(qp))
-		packet->flags = SOFTHCA_PKT_ACK_REQUEST;
+		packet->hdr.flags = SOFTHCA_PKT_ACK_REQUEST;
 	/* A READ that resumes is a whole request for the rest. */
-	if (!offset || packet->op == SOFTHCA_PKT_READ)
-		packet->flags |= SOFTHCA_PKT_FIRST;
-	if (packet->flags & SOFTHCA_PKT_FIRST && packet->op != SOFTHCA_PKT_SEND)
-		fill_remote(packet, entry, track, offset);
+	if (!offset || packet->hdr.op == SOFTHCA_PKT_READ)
+		packet->hdr.flags |= SOFTHCA_PKT_FIRST;
+	if (packet->hdr.flags & SOFTHCA_PKT_FIRST && packet->hdr.op != SOFTHCA_PKT_SEND)
+		fill_remote(packet, wqe, track, offset);
 	if (qp->service == SOFTHCA_SERVICE_XRC)
-		packet->srq_num = READ_ONCE(entry->rc.srq_num);
+		packet->hdr.srq_num = wqe->rc.srq_num;
 	if (!last)
 		return;
 
-	packet->flags |= SOFTHCA_PKT_LAST | on_wire[track->opcode].ending;
+	packet->hdr.flags |= SOFTHCA_PKT_LAST | on_wire[track->opcode].ending;
 	if (on_wire[track->opcode].ending)
-		packet->imm = READ_ONCE(entry->imm);
+		packet->hdr.imm = wqe->imm;
 	if (track->flags & SOFTHCA_SEND_SOLICITED &&
-	    (packet->op == SOFTHCA_PKT_SEND || packet->flags & SOFTHCA_PKT_IMM))
-		packet->flags |= SOFTHCA_PKT_SOLICITED;
+	    (packet->hdr.op == SOFTHCA_PKT_SEND || packet->hdr.flags & SOFTHCA_PKT_IMM))
+		packet->hdr.flags |= SOFTHCA_PKT_SOLICITED;
 }
 
 static noinline int send_datagram(struct softhca_qp *qp, struct softhca_packet *packet,
 				  struct softhca_run *run, struct softhca_why *why)
 {
-	struct softhca_send_ud ud = softhca_sq_entry(qp, qp->req.next)->ud;
+	const struct softhca_send_ud *ud = &softhca_sq_copy(qp, qp->req.next)->ud;
 	union ib_gid sgid;
 
-	/* From here on, only the copy. */
-	barrier();
-	if (ud.av.is_global && softhca_port_gid(qp->hca->port, ud.av.sgid_index, &sgid)) {
-		softhca_packet_free(packet);
-		return softhca_because(why, SOFTHCA_CAUSE_BAD_ADDRESS, 0, ud.av.sgid_index);
+	if (ud->av.is_global && softhca_port_gid(qp->port, ud->av.sgid_index, &sgid)) {
+		softhca_packet_free(packet, run);
+		return softhca_because(why, SOFTHCA_CAUSE_BAD_ADDRESS, 0, ud->av.sgid_index);
 	}
-	softhca_send_datagram(qp, packet, &ud, run);
+	softhca_send_datagram(qp, packet, ud, run);
 	return 0;
 }
 
@@ -334,7 +242,7 @@ static int send_packet(struct softhca_qp *qp, const struct softhca_track *track,
 	bool last;
 
 	if (!fetch)
-		covered = min(covered, reliable ? SOFTHCA_MAX_RUN : qp->mtu);
+		covered = min(covered, reliable ? SOFTHCA_MAX_BURST : qp->mtu);
 	/* Keep the tail of a message in one burst. */
 	if (unlikely(track->length - offset - covered - 1 < SOFTHCA_MAX_TAIL - 1) &&
 	    covered > qp->mtu)
@@ -343,11 +251,14 @@ static int send_packet(struct softhca_qp *qp, const struct softhca_track *track,
 
 	if (unlikely(softhca_op_has_empty_response(track->opcode)))
 		packet = load_operands(qp, track->opcode, why);
+	else if (fetch)
+		packet = load_fetch(qp, why);
 	else
-		packet = load(qp, track, offset, fetch ? 0 : covered, why);
+		packet = load_message(qp, track, offset, covered, why);
 	if (IS_ERR(packet))
 		return PTR_ERR(packet);
 	fill(qp, packet, track, offset, last);
+	softhca_packet_charge(packet, &qp->sched.requests);
 	if (qp->service != SOFTHCA_SERVICE_UD)
 		softhca_send_to_peer(qp, packet, run);
 	else if (send_datagram(qp, packet, run, why))
@@ -357,7 +268,10 @@ static int send_packet(struct softhca_qp *qp, const struct softhca_track *track,
 		softhca_expect_ack(qp);
 	req->psn += softhca_packets_in(covered, qp->mtu);
 	req->sent = max(req->sent, req->psn);
-	req->fetches += fetch;
+	if (fetch)
+		req->fetches++;
+	else if (reliable)
+		req->message_psns += softhca_packets_in(covered, qp->mtu);
 	req->next += last;
 	if (!reliable) {
 		req->acked = req->psn;
@@ -389,13 +303,16 @@ static bool advance(struct softhca_qp *qp, struct softhca_run *run)
 	struct softhca_why why;
 	int err = 0;
 
-	if (req->next == req->started)
-		err = start(qp, &why);
+	if (req->next == req->started) {
+		if (req->started - req->done == qp->sq.copy_count)
+			return false;
+		err = softhca_request_start(qp, &why);
+	}
 	if (likely(!err)) {
 		if (must_wait(qp, track))
 			return false;
-		err = is_local(track) ? run_local(qp, track, &why) :
-					send_packet(qp, track, run, &why);
+		err = softhca_request_is_local(track) ? run_local(qp, track, &why) :
+							send_packet(qp, track, run, &why);
 	}
 	if (likely(!err))
 		return true;
@@ -407,22 +324,6 @@ static bool advance(struct softhca_qp *qp, struct softhca_run *run)
 		softhca_request_fail(qp, status_of(qp, why.cause),
 				     softhca_cause_record(qp->uid, &why));
 	return false;
-}
-
-void softhca_requester_pause(struct softhca_qp *qp, u32 microseconds)
-{
-	qp->req.paused = true;
-	hrtimer_start(&qp->req.pause_timer, (u64)microseconds * NSEC_PER_USEC, HRTIMER_MODE_REL);
-}
-
-void softhca_requester_set_running(struct softhca_qp *qp, bool running)
-{
-	if (qp->req.running == running)
-		return;
-	qp->req.running = running;
-	WRITE_ONCE(softhca_sq_header(qp)->running, running);
-	/* [RUN]: the poster sees it clear, or our next load sees its tail. */
-	smp_mb();
 }
 
 /* Whether a new request is ready to be started. */
@@ -453,7 +354,7 @@ static void send_some(struct softhca_qp *qp, struct softhca_run *run)
 		if (!has_new_work(qp) && qp->req.next == qp->req.started) {
 			if (!qp->req.running)
 				return;
-			softhca_requester_set_running(qp, false);
+			softhca_sq_set_running(qp, false);
 			continue;
 		}
 		if (packets++ == PACKETS_PER_STEP) {
@@ -468,7 +369,7 @@ static void send_some(struct softhca_qp *qp, struct softhca_run *run)
 	 * Only the checks need to see each at its post.
 	 */
 	if (softhca_qp_sends(qp))
-		softhca_requester_set_running(qp, !softhca_is_checking(qp->hca));
+		softhca_sq_set_running(qp, !softhca_is_checking(qp->hca));
 }
 
 void softhca_requester_run(struct softhca_qp *qp, struct softhca_run *run)

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /* What a connected QP's requests do to memory, once their turn has come. */
 
-#include "transport/check.h"
+#include "check/check.h"
+#include "objects/loan.h"
 #include "transport/paging.h"
 #include "transport/transport.h"
 
@@ -21,7 +22,7 @@ static noinline bool pages_in(struct softhca_qp *qp, const struct softhca_packet
 			      const struct softhca_buffer *buffer, u32 end,
 			      const struct softhca_verdict *verdict)
 {
-	struct softhca_attempt attempt = { buffer, end, packet->psn };
+	struct softhca_attempt attempt = { buffer, end, packet->hdr.psn };
 
 	return softhca_page_in(qp, &qp->resp.fault, &attempt, &verdict->why);
 }
@@ -66,9 +67,9 @@ static enum softhca_outcome serve_send(struct softhca_qp *qp,
 		return softhca_refuse(verdict, SOFTHCA_NAK_OPERATION, IB_WC_LOC_PROT_ERR);
 	}
 
-	if (packet->flags & SOFTHCA_PKT_INVALIDATE) {
+	if (packet->hdr.flags & SOFTHCA_PKT_INVALIDATE) {
 		use = remote_use(qp, target, SOFTHCA_REMOTE_ACCESS);
-		if (softhca_key_invalidate(&use, packet->imm, &verdict->why))
+		if (softhca_key_invalidate(&use, packet->hdr.imm, &verdict->why))
 			return softhca_refuse(verdict, SOFTHCA_NAK_ACCESS, IB_WC_LOC_ACCESS_ERR);
 	}
 	return SOFTHCA_SERVED;
@@ -81,8 +82,8 @@ static enum softhca_outcome serve_write(struct softhca_qp *qp,
 {
 	struct softhca_responder *resp = &qp->resp;
 	u64 end = (u64)resp->offset + packet->length - skip;
-	bool last = packet->flags & SOFTHCA_PKT_LAST;
-	bool imm = packet->flags & SOFTHCA_PKT_IMM;
+	bool last = packet->hdr.flags & SOFTHCA_PKT_LAST;
+	bool imm = packet->hdr.flags & SOFTHCA_PKT_IMM;
 	struct softhca_buffer buffer = {
 		.sges = &resp->remote,
 		.count = 1,
@@ -94,7 +95,7 @@ static enum softhca_outcome serve_write(struct softhca_qp *qp,
 		if (unlikely(!(qp->attr.qp_access_flags & IB_ACCESS_REMOTE_WRITE)))
 			return softhca_refuse_invalid(verdict, SOFTHCA_CAUSE_QP_ACCESS,
 						      IB_ACCESS_REMOTE_WRITE);
-		resp->remote = (struct softhca_sge){ packet->va, packet->dma_length, packet->rkey };
+		resp->remote = (struct softhca_sge){ packet->hdr.va, packet->hdr.dma_length, packet->hdr.rkey };
 		/* A bad key changes no byte. A single copy checks by itself. */
 		if ((!last || imm) && softhca_buffer_check(&buffer, &verdict->why))
 			return refuse_write(qp, target, imm, verdict);
@@ -123,38 +124,38 @@ enum softhca_outcome softhca_serve_message(struct softhca_qp *qp,
 					   struct softhca_verdict *verdict)
 {
 	struct softhca_responder *resp = &qp->resp;
-	bool first = packet->flags & SOFTHCA_PKT_FIRST && !skip;
+	bool first = packet->hdr.flags & SOFTHCA_PKT_FIRST && !skip;
 	enum softhca_outcome outcome;
 
-	if (unlikely(first == resp->in_message || (!first && packet->op != resp->op) ||
-		     (resp->has_receive && packet->srq_num != resp->srq_num)))
+	if (unlikely(first == resp->in_message || (!first && packet->hdr.op != resp->op) ||
+		     (resp->has_receive && packet->hdr.srq_num != resp->srq_num)))
 		return softhca_refuse_invalid(verdict, SOFTHCA_CAUSE_BAD_PACKET, 0);
 	if (first) {
-		resp->op = packet->op;
+		resp->op = packet->hdr.op;
 		resp->offset = 0;
-		resp->srq_num = packet->srq_num;
+		resp->srq_num = packet->hdr.srq_num;
 	}
 
-	outcome = packet->op == SOFTHCA_PKT_SEND ? serve_send(qp, target, packet, skip, verdict) :
+	outcome = packet->hdr.op == SOFTHCA_PKT_SEND ? serve_send(qp, target, packet, skip, verdict) :
 						   serve_write(qp, target, packet, skip, verdict);
 	if (outcome != SOFTHCA_SERVED)
 		return outcome;
 
 	resp->offset += packet->length - skip;
-	resp->in_message = !(packet->flags & SOFTHCA_PKT_LAST);
+	resp->in_message = !(packet->hdr.flags & SOFTHCA_PKT_LAST);
 	if (!resp->in_message &&
-	    (packet->op == SOFTHCA_PKT_SEND || packet->flags & SOFTHCA_PKT_IMM))
+	    (packet->hdr.op == SOFTHCA_PKT_SEND || packet->hdr.flags & SOFTHCA_PKT_IMM))
 		softhca_receive_complete(qp, target, packet, resp->offset);
 	return SOFTHCA_SERVED;
 }
 
-/* Only checks: the data is read when each response arrives. */
+/* Only checks: the data is read for each response. */
 enum softhca_outcome softhca_serve_read(struct softhca_qp *qp,
 					const struct softhca_target *target,
 					const struct softhca_packet *packet,
 					struct softhca_verdict *verdict)
 {
-	struct softhca_sge sge = { packet->va, packet->dma_length, packet->rkey };
+	struct softhca_sge sge = { packet->hdr.va, packet->hdr.dma_length, packet->hdr.rkey };
 	struct softhca_buffer buffer = {
 		.sges = &sge,
 		.count = 1,
@@ -166,7 +167,7 @@ enum softhca_outcome softhca_serve_read(struct softhca_qp *qp,
 					      IB_ACCESS_REMOTE_READ);
 	if (softhca_buffer_check(&buffer, &verdict->why))
 		return refuse_key(verdict);
-	if (softhca_buffer_check_pages(&buffer, 0, min(sge.length, SOFTHCA_MAX_RUN), &verdict->why))
+	if (softhca_buffer_check_pages(&buffer, 0, min(sge.length, SOFTHCA_MAX_BURST), &verdict->why))
 		return pages_in(qp, packet, &buffer, sge.length, verdict) ? SOFTHCA_PAGING :
 									     refuse_key(verdict);
 	if (softhca_is_checking(qp->hca))
@@ -175,18 +176,26 @@ enum softhca_outcome softhca_serve_read(struct softhca_qp *qp,
 	return SOFTHCA_SERVED;
 }
 
+static void keep_result(struct softhca_atomic_results *kept, u32 psn, u64 value)
+{
+	unsigned int index = kept->next++ % SOFTHCA_MAX_RD_ATOMIC;
+
+	kept->psn[index] = psn;
+	kept->value[index] = value;
+	kept->count = min_t(u32, kept->count + 1, SOFTHCA_MAX_RD_ATOMIC);
+}
+
 /* Compare-and-swap, fetch-and-add and ATOMIC WRITE. */
 enum softhca_outcome softhca_serve_atomic(struct softhca_qp *qp,
 					  const struct softhca_target *target,
 					  struct softhca_packet *packet,
 					  struct softhca_verdict *verdict)
 {
-	bool write = packet->op == SOFTHCA_PKT_ATOMIC_WRITE;
+	bool write = packet->hdr.op == SOFTHCA_PKT_ATOMIC_WRITE;
 	u32 access = write ? IB_ACCESS_REMOTE_WRITE : IB_ACCESS_REMOTE_ATOMIC;
-	struct softhca_sge sge = { packet->va, sizeof(u64), packet->rkey };
+	struct softhca_sge sge = { packet->hdr.va, sizeof(u64), packet->hdr.rkey };
 	struct softhca_buffer word = { .sges = &sge, .count = 1 };
-	struct softhca_responder *resp = &qp->resp;
-	u64 operand = packet->swap_add;
+	u64 operand = packet->hdr.swap_add, original;
 
 	word.use = remote_use(qp, target, access);
 	if (unlikely(!(qp->attr.qp_access_flags & access) ||
@@ -197,9 +206,9 @@ enum softhca_outcome softhca_serve_atomic(struct softhca_qp *qp,
 		      softhca_packet_read(packet, 0, &operand, sizeof(operand))))
 		return softhca_refuse_invalid(verdict, SOFTHCA_CAUSE_BAD_PACKET, 0);
 
-	if (softhca_key_atomic(&word.use, packet->rkey, packet->va,
-			       packet->op == SOFTHCA_PKT_CMP_SWAP ? &packet->compare : NULL,
-			       operand, write ? NULL : &resp->atomic_result, &verdict->why)) {
+	if (softhca_key_atomic(&word.use, packet->hdr.rkey, packet->hdr.va,
+			       packet->hdr.op == SOFTHCA_PKT_CMP_SWAP ? &packet->hdr.compare : NULL,
+			       operand, write ? NULL : &original, &verdict->why)) {
 		if (verdict->why.cause == SOFTHCA_CAUSE_MISALIGNED)
 			return softhca_refuse(verdict, SOFTHCA_NAK_INVALID, IB_WC_SUCCESS);
 		return pages_in(qp, packet, &word, sge.length, verdict) ? SOFTHCA_PAGING :
@@ -207,8 +216,8 @@ enum softhca_outcome softhca_serve_atomic(struct softhca_qp *qp,
 	}
 	if (softhca_is_checking(qp->hca))
 		softhca_check_mapping(qp, 0, &word, 0, sge.length);
-	resp->atomic_valid = !write;
-	resp->atomic_psn = packet->psn;
+	if (!write)
+		keep_result(&qp->resp.atomics, packet->hdr.psn, original);
 	return SOFTHCA_SERVED;
 }
 
@@ -218,7 +227,7 @@ enum softhca_outcome softhca_serve_flush(struct softhca_qp *qp,
 					 const struct softhca_packet *packet,
 					 struct softhca_verdict *verdict)
 {
-	u32 types = SOFTHCA_FLUSH_GLOBAL | SOFTHCA_FLUSH_PERSISTENT, feth = packet->imm;
+	u32 types = SOFTHCA_FLUSH_GLOBAL | SOFTHCA_FLUSH_PERSISTENT, feth = packet->hdr.imm;
 	u32 access = (feth & SOFTHCA_FLUSH_GLOBAL ? IB_ACCESS_FLUSH_GLOBAL : 0) |
 		     (feth & SOFTHCA_FLUSH_PERSISTENT ? IB_ACCESS_FLUSH_PERSISTENT : 0);
 	struct softhca_key_use use = remote_use(qp, target, access);
@@ -230,11 +239,11 @@ enum softhca_outcome softhca_serve_flush(struct softhca_qp *qp,
 	if (access & ~qp->attr.qp_access_flags || !(qp->features & SOFTHCA_FEATURE_FLUSH))
 		return softhca_refuse_invalid(verdict, SOFTHCA_CAUSE_QP_ACCESS, access);
 
-	region = softhca_key_enter(&use, packet->rkey, &verdict->why);
+	region = softhca_key_enter(&use, packet->hdr.rkey, &verdict->why);
 	if (!region)
 		return refuse_key(verdict);
 	if (!(feth & SOFTHCA_FLUSH_WHOLE_REGION))
-		err = softhca_region_check_range(region, packet->va, packet->dma_length,
+		err = softhca_region_check_range(region, packet->hdr.va, packet->hdr.dma_length,
 						 &verdict->why);
 	softhca_gate_leave(&region->gate);
 	/* Whoever sees the response must see those writes. */

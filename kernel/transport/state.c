@@ -3,66 +3,8 @@
 
 #include "direct/direct.h"
 #include "objects/poll.h"
-#include "transport/check.h"
 #include "transport/paging.h"
-#include "transport/trace.h"
 #include "transport/transport.h"
-
-static void set_state(struct softhca_qp *qp, enum ib_qp_state state)
-{
-	trace_softhca_qp_state(qp, state);
-	softhca_qp_set_state(qp, state);
-}
-
-/* After this, no lane or packet touches the QP's memory on its behalf. */
-static void recall_buffers(struct softhca_qp *qp)
-{
-	softhca_direct_close(qp);
-	softhca_flush_late(qp->hca);
-	softhca_gate_close(&qp->lending);
-	qp->epoch++;
-}
-
-void softhca_qp_fail(struct softhca_qp *qp, u32 vendor_err)
-{
-	lockdep_assert_held(&qp->lock);
-
-	if (qp->state == IB_QPS_ERR)
-		return;
-	if (vendor_err != SOFTHCA_CAUSE_MODIFIED)
-		softhca_count(qp->hca, SOFTHCA_COUNT_QP_ERRORS);
-
-	qp->vendor_err = vendor_err;
-	recall_buffers(qp);
-	set_state(qp, IB_QPS_ERR);
-
-	/* The entry at fault is the first that its owner sees. */
-	if (qp->resp.status != IB_WC_SUCCESS)
-		softhca_flush_receives(qp);
-	if (qp->sq.ring)
-		softhca_flush_requests(qp);
-	softhca_flush_receives(qp);
-	if (qp->type != IB_QPT_XRC_TGT && !(qp->rq && qp->rq->shared))
-		return;
-
-	/* A kernel consumer's handler may not run within that consumer's own call. */
-	if (softhca_qp_is_users(qp))
-		softhca_qp_raise(qp, IB_EVENT_QP_LAST_WQE_REACHED);
-	else
-		softhca_kick(qp, SOFTHCA_EVENT_LAST_WQE, NULL);
-}
-
-void softhca_request_fail(struct softhca_qp *qp, enum ib_wc_status status, u32 vendor_err)
-{
-	qp->req.status = status;
-	if (softhca_qp_is_reliable(qp)) {
-		softhca_qp_fail(qp, vendor_err);
-		return;
-	}
-	qp->vendor_err = vendor_err;
-	set_state(qp, IB_QPS_SQE);
-	softhca_flush_requests(qp);
-}
 
 /* The poller of mapped rings purges its own completions. */
 static void purge(struct softhca_qp *qp)
@@ -80,8 +22,8 @@ static void reset(struct softhca_qp *qp)
 	struct softhca_requester *req = &qp->req;
 	struct softhca_responder *resp = &qp->resp;
 
-	recall_buffers(qp);
-	set_state(qp, IB_QPS_RESET);
+	softhca_recall_buffers(qp);
+	softhca_enter_state(qp, IB_QPS_RESET);
 	softhca_responder_clear(qp, NULL);
 	softhca_receive_abandon(qp);
 	softhca_forget_fault(&req->fault);
@@ -99,6 +41,7 @@ static void reset(struct softhca_qp *qp)
 		softhca_rq_reset(qp->rq);
 
 	qp->vendor_err = 0;
+	atomic_set(&qp->loans.withdrawn_response, 0);
 	memset(&req->progress, 0, sizeof(req->progress));
 	memset(resp, 0, sizeof(*resp));
 	INIT_LIST_HEAD(&resp->backlog);
@@ -117,7 +60,7 @@ static void start_sending(struct softhca_qp *qp)
 static void start_receiving(struct softhca_qp *qp)
 {
 	qp->resp.psn = qp->attr.rq_psn;
-	softhca_gate_open(&qp->lending);
+	softhca_gate_open(&qp->loans.gate);
 }
 
 void softhca_engine_transit(struct softhca_qp *qp, enum ib_qp_state state)
@@ -143,7 +86,7 @@ void softhca_engine_transit(struct softhca_qp *qp, enum ib_qp_state state)
 		softhca_flush_requests(qp);
 	if (from != state)
 		qp->req.draining = state == IB_QPS_SQD && qp->sq.ring;
-	set_state(qp, state);
+	softhca_enter_state(qp, state);
 
 	if (softhca_qp_receives(qp))
 		softhca_direct_open(qp);

@@ -29,13 +29,13 @@ DECLARE_EVENT_CLASS(softhca_packet,
 	TP_fast_assign(
 		strscpy(__entry->hca, qp->hca->ibdev.name, SOFTHCA_TRACE_NAME);
 		__entry->qp = qp->number;
-		__entry->psn = packet->psn;
+		__entry->psn = packet->hdr.psn;
 		__entry->length = packet->length;
-		__entry->slid = packet->slid;
-		__entry->dlid = packet->dlid;
-		__entry->op = packet->op;
-		__entry->flags = packet->flags;
-		__entry->syndrome = packet->syndrome;
+		__entry->slid = packet->hdr.slid;
+		__entry->dlid = packet->hdr.dlid;
+		__entry->op = packet->hdr.op;
+		__entry->flags = packet->hdr.flags;
+		__entry->syndrome = packet->hdr.syndrome;
 	),
 	TP_printk("%s qp=%u %s psn=%#x length=%u slid=%u dlid=%u flags=%#x syndrome=%#x",
 		  __entry->hca, __entry->qp,

@@ -1,10 +1,14 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What the engine's parts share. Unless noted, the caller holds the QP's lock. */
+/*
+ * What the engine's parts share. The caller holds the QP's lock. A file calls only
+ * those that are listed before it.
+ */
 #ifndef SOFTHCA_TRANSPORT_TRANSPORT_H
 #define SOFTHCA_TRANSPORT_TRANSPORT_H
 
 #include "objects/buffer.h"
 #include "transport/engine.h"
+#include "transport/kick.h"
 
 /* The AETH syndrome. */
 enum {
@@ -17,105 +21,6 @@ enum {
 	SOFTHCA_NAK_ACCESS = 0x62,
 	SOFTHCA_NAK_OPERATION = 0x63,
 };
-
-/* sched.c: which QP runs when. None of these needs the QP's lock. */
-
-enum softhca_qp_event {
-	SOFTHCA_EVENT_WORK = BIT(0),	/* look at the rings and the credits */
-	SOFTHCA_EVENT_TIMEOUT = BIT(1),
-	SOFTHCA_EVENT_RESUME = BIT(2),	/* the pause is over */
-	SOFTHCA_EVENT_RESEND = BIT(3),	/* a payload could not be read */
-	SOFTHCA_EVENT_FAIL = BIT(4),
-	SOFTHCA_EVENT_LAST_WQE = BIT(5),	/* tell the consumer */
-	SOFTHCA_EVENT_PACKET = BIT(6),
-
-	/* These two share the word. */
-	SOFTHCA_SCHEDULED = BIT(7),	/* on a run list, queued or running */
-	SOFTHCA_DETACHED = BIT(8),	/* takes no more packets or events */
-};
-
-static inline bool softhca_is_detached(const struct softhca_qp *qp)
-{
-	return atomic_read(&qp->sched.state) & SOFTHCA_DETACHED;
-}
-
-struct softhca_run {
-	struct list_head qps;
-	long budget;			/* in bytes copied, or their worth in time */
-	kuid_t user;			/* whose QPs may join; invalid: anyone's */
-	bool realtime;			/* a real-time task waits for it */
-};
-
-/* Have @qp run, as part of @run if it may join that, or else in a worker. */
-void softhca_kick(struct softhca_qp *qp, unsigned int events, struct softhca_run *run);
-/* Drop the events and the packets of the QP's present life. */
-void softhca_forget_events(struct softhca_qp *qp);
-/* Kick it with a packet, under RCU. False if the QP does not take that. */
-bool softhca_deliver(struct softhca_qp *qp, struct softhca_packet *packet,
-		     struct softhca_run *run);
-/* Free a packet that was delivered to @qp. */
-void softhca_consume(struct softhca_qp *qp, struct softhca_packet *packet,
-		     struct softhca_run *run);
-
-/* loan.c: the packets that a QP sends against its credits. */
-
-enum softhca_pool {
-	SOFTHCA_POOL_REQUESTS,
-	SOFTHCA_POOL_RESPONSES,
-};
-
-#define SOFTHCA_CREDITS 64
-
-/* If not, the QP is kicked when one comes back. */
-static inline bool softhca_has_credit(struct softhca_qp *qp, enum softhca_pool pool)
-{
-	return atomic_read(&qp->sched.in_flight[pool]) < SOFTHCA_CREDITS;
-}
-
-/* With @length bytes at ->data for the caller to fill. */
-struct softhca_packet *softhca_loan_owning(struct softhca_qp *qp, enum softhca_pool pool,
-					   u32 length);
-/* With part of @source as its payload, to be read when it arrives. */
-struct softhca_packet *softhca_loan_borrowing(struct softhca_qp *qp, enum softhca_pool pool,
-					      const struct softhca_buffer *source,
-					      u32 offset, u32 length);
-/* Free any packet. A sender that waits for the credit joins @run. */
-void softhca_packet_return(struct softhca_packet *packet, struct softhca_run *run);
-/* Copy any packet's payload, but for its first @skip bytes. */
-enum softhca_copy_result softhca_packet_place(struct softhca_packet *packet, u32 skip,
-					      const struct softhca_buffer *to, u32 to_offset,
-					      struct softhca_why *why);
-
-/* link.c: between QPs and the port. */
-
-/* Address a packet to a connected QP's peer, and send it. */
-void softhca_send_to_peer(struct softhca_qp *qp, struct softhca_packet *packet,
-			  struct softhca_run *run);
-void softhca_send_datagram(struct softhca_qp *qp, struct softhca_packet *packet,
-			   const struct softhca_send_ud *ud, struct softhca_run *run);
-/* Whether @qp may see @packet: its service, source and keys. Counts refusals. */
-bool softhca_qp_admits(struct softhca_qp *qp, const struct softhca_packet *packet);
-
-/* requester.c and acks.c: the send queue. */
-
-void softhca_requester_run(struct softhca_qp *qp, struct softhca_run *run);
-/* The local buffer of a started request. It is valid while qp->sges is. */
-int softhca_request_buffer(struct softhca_qp *qp, u32 position,
-			   struct softhca_buffer *buffer, struct softhca_why *why);
-/* Tell the poster whether it may skip the doorbell. */
-void softhca_requester_set_running(struct softhca_qp *qp, bool running);
-/* Send nothing for @microseconds. */
-void softhca_requester_pause(struct softhca_qp *qp, u32 microseconds);
-
-void softhca_take_response(struct softhca_qp *qp, struct softhca_packet *packet);
-/* Start the wait for an acknowledgment afresh. */
-void softhca_expect_ack(struct softhca_qp *qp);
-/* @quiet: none of the QP's requests was still on its way when this run began. */
-void softhca_ack_timer_fired(struct softhca_qp *qp, bool quiet);
-/* Go back to the oldest packet that is not acknowledged. */
-void softhca_rewind(struct softhca_qp *qp);
-
-/* responder.c and datagram.c: arriving requests. */
 
 /* Where a request is served: the QP's own queues, or an XRC SRQ's. */
 struct softhca_target {
@@ -155,35 +60,6 @@ static inline enum softhca_outcome softhca_refuse_invalid(struct softhca_verdict
 	return softhca_refuse(verdict, SOFTHCA_NAK_INVALID, IB_WC_SUCCESS);
 }
 
-void softhca_responder_enqueue(struct softhca_qp *qp, struct softhca_packet *packet,
-			       struct softhca_run *run);
-void softhca_responder_run(struct softhca_qp *qp, struct softhca_run *run);
-/* Drop every packet that the responder holds. */
-void softhca_responder_clear(struct softhca_qp *qp, struct softhca_run *run);
-/* False if it must be offered again after a page fault. */
-bool softhca_take_datagram(struct softhca_qp *qp, struct softhca_packet *packet);
-/* In place of softhca_responder_run(), for QP0 and QP1. */
-void softhca_take_mads(struct softhca_qp *qp, struct softhca_run *run);
-
-/* serve.c: what each request does to memory. */
-
-enum softhca_outcome softhca_serve_message(struct softhca_qp *qp,
-					   const struct softhca_target *target,
-					   struct softhca_packet *packet, u32 skip,
-					   struct softhca_verdict *verdict);
-enum softhca_outcome softhca_serve_read(struct softhca_qp *qp,
-					const struct softhca_target *target,
-					const struct softhca_packet *packet,
-					struct softhca_verdict *verdict);
-enum softhca_outcome softhca_serve_atomic(struct softhca_qp *qp,
-					  const struct softhca_target *target,
-					  struct softhca_packet *packet,
-					  struct softhca_verdict *verdict);
-enum softhca_outcome softhca_serve_flush(struct softhca_qp *qp,
-					 const struct softhca_target *target,
-					 const struct softhca_packet *packet,
-					 struct softhca_verdict *verdict);
-
 /* complete.c: receives, completions and errors. */
 
 bool softhca_target_enter(struct softhca_qp *qp, u32 srq_num, struct softhca_target *target);
@@ -205,11 +81,129 @@ void softhca_request_complete(struct softhca_qp *qp);
 void softhca_flush_requests(struct softhca_qp *qp);
 void softhca_flush_receives(struct softhca_qp *qp);
 
-/* state.c */
+/* fail.c */
 
+void softhca_enter_state(struct softhca_qp *qp, enum ib_qp_state state);
+/* After this, no lane or packet touches the QP's memory on its behalf. */
+void softhca_recall_buffers(struct softhca_qp *qp);
 /* Move to ERR and flush. Does nothing to a QP that is there already. */
 void softhca_qp_fail(struct softhca_qp *qp, u32 vendor_err);
 /* End the oldest request with @status, and stop the QP or its send queue. */
 void softhca_request_fail(struct softhca_qp *qp, enum ib_wc_status status, u32 vendor_err);
+
+/* migrate.c: for a QP that is not in the state MIGRATED. */
+
+/* Before a packet's path is checked. False if it asks for a path that the QP does not have. */
+bool softhca_follow_migration(struct softhca_qp *qp, const struct softhca_packet *packet);
+/* After it is admitted. */
+void softhca_follow_rearming(struct softhca_qp *qp, const struct softhca_packet *packet);
+
+/* address.c: between QPs and their ports. */
+
+/* Address a packet to a connected QP's peer. The rest is softhca_fabric_send(). */
+bool softhca_send_to_peer(struct softhca_qp *qp, struct softhca_packet *packet,
+			  struct softhca_run *run);
+void softhca_send_datagram(struct softhca_qp *qp, struct softhca_packet *packet,
+			   const struct softhca_send_ud *ud, struct softhca_run *run);
+/* Whether @qp may see @packet: its service, source and keys. Counts refusals. */
+bool softhca_qp_admits(struct softhca_qp *qp, const struct softhca_packet *packet);
+
+/* wqe.c, acks.c and requester.c: the send queue. */
+
+/* Whether a request sends nothing. */
+static inline bool softhca_request_is_local(const struct softhca_track *track)
+{
+	return softhca_op_changes_key(track->opcode) || track->flags & SOFTHCA_SEND_EXECUTED;
+}
+
+/* Go back to the oldest packet that is not acknowledged. */
+static inline void softhca_rewind(struct softhca_qp *qp)
+{
+	qp->req.next = qp->req.done;
+	qp->req.psn = qp->req.acked;
+	qp->req.fetches = 0;
+	qp->req.message_psns = 0;
+}
+
+/* Send nothing for @microseconds. */
+static inline void softhca_requester_pause(struct softhca_qp *qp, u32 microseconds)
+{
+	qp->req.paused = true;
+	hrtimer_start(&qp->req.pause_timer, (u64)microseconds * NSEC_PER_USEC, HRTIMER_MODE_REL);
+}
+
+/* Copy and check the next new request, and give it a track and its PSNs. */
+int softhca_request_start(struct softhca_qp *qp, struct softhca_why *why);
+/* The local buffer of a started request. It is valid until that completes. */
+struct softhca_buffer softhca_request_buffer(struct softhca_qp *qp, u32 position);
+
+void softhca_take_response(struct softhca_qp *qp, struct softhca_packet *packet);
+/* Start the wait for an acknowledgment afresh. */
+void softhca_expect_ack(struct softhca_qp *qp);
+/* @quiet: none of the QP's requests was still on its way when this step began. */
+void softhca_ack_timer_fired(struct softhca_qp *qp, bool quiet);
+
+void softhca_requester_run(struct softhca_qp *qp, struct softhca_run *run);
+
+/* serve.c: what each request does to memory. */
+
+enum softhca_outcome softhca_serve_message(struct softhca_qp *qp,
+					   const struct softhca_target *target,
+					   struct softhca_packet *packet, u32 skip,
+					   struct softhca_verdict *verdict);
+enum softhca_outcome softhca_serve_read(struct softhca_qp *qp,
+					const struct softhca_target *target,
+					const struct softhca_packet *packet,
+					struct softhca_verdict *verdict);
+enum softhca_outcome softhca_serve_atomic(struct softhca_qp *qp,
+					  const struct softhca_target *target,
+					  struct softhca_packet *packet,
+					  struct softhca_verdict *verdict);
+enum softhca_outcome softhca_serve_flush(struct softhca_qp *qp,
+					 const struct softhca_target *target,
+					 const struct softhca_packet *packet,
+					 struct softhca_verdict *verdict);
+
+/* answer.c: what a reliable responder sends. */
+
+static inline bool softhca_read_covers(const struct softhca_qp *qp,
+				       const struct softhca_headers *read, u32 psn)
+{
+	return ((psn - read->psn) & SOFTHCA_PSN_MASK) <
+	       softhca_packets_in(read->dma_length, qp->mtu);
+}
+
+/* The requester will ask again for the response at @psn. */
+static inline void softhca_interrupt_read(struct softhca_qp *qp, u32 psn)
+{
+	qp->resp.interruption = SOFTHCA_INTERRUPTED;
+	qp->resp.interrupted_psn = psn;
+}
+
+/* Answer a request that has been served, now or before. Consumes it. */
+void softhca_answer(struct softhca_qp *qp, struct softhca_packet *packet, struct softhca_run *run);
+/* Send the ACK that is due, if any. One covers all the messages that were served together. */
+void softhca_send_ack(struct softhca_qp *qp, struct softhca_run *run);
+void softhca_send_nak(struct softhca_qp *qp, u32 psn, u8 syndrome, u32 vendor_err,
+		      struct softhca_run *run);
+/* The cause NOT_MAPPED is a hint to the requester that no program is late. */
+void softhca_send_rnr_nak(struct softhca_qp *qp, u32 psn, enum softhca_cause cause,
+			  struct softhca_run *run);
+/* Send the next burst of the READ being answered; or give that READ up. */
+void softhca_send_read_response(struct softhca_qp *qp, struct softhca_run *run);
+void softhca_end_read(struct softhca_qp *qp, struct softhca_run *run);
+
+/* datagram.c and responder.c: arriving requests. */
+
+/* False if it must be offered again after a page fault. */
+bool softhca_take_datagram(struct softhca_qp *qp, struct softhca_packet *packet);
+/* In place of softhca_responder_run(), for QP0 and QP1. */
+void softhca_take_mads(struct softhca_qp *qp, struct softhca_run *run);
+
+void softhca_responder_enqueue(struct softhca_qp *qp, struct softhca_packet *packet,
+			       struct softhca_run *run);
+void softhca_responder_run(struct softhca_qp *qp, struct softhca_run *run);
+/* Drop every packet that the responder holds. */
+void softhca_responder_clear(struct softhca_qp *qp, struct softhca_run *run);
 
 #endif /* SOFTHCA_TRANSPORT_TRANSPORT_H */

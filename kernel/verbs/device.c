@@ -2,7 +2,7 @@
 /* What an HCA says of itself: attributes, counters and its table of ops. */
 
 #include "direct/direct.h"
-#include "verbs/port.h"
+#include "fabric/node.h"
 #include "verbs/verbs.h"
 
 /* What 2^this times 4.096 us is: about a tick, the most that a worker should wait. */
@@ -21,12 +21,13 @@ static void describe(struct softhca_hca *hca, struct ib_device_attr *attr)
 
 	*attr = (struct ib_device_attr){
 		.fw_ver = (u64)SOFTHCA_ABI_MAJOR << 32 | (u64)READ_ONCE(hca->abi_minor) << 16,
-		.sys_image_guid = hca->ibdev.node_guid,
+		.sys_image_guid = hca->fabric_node->system_guid,
 		.vendor_id = SOFTHCA_VENDOR_ID,
 		.vendor_part_id = SOFTHCA_PART_ID,
 		.device_cap_flags = IB_DEVICE_BAD_PKEY_CNTR | IB_DEVICE_BAD_QKEY_CNTR |
 				    IB_DEVICE_PORT_ACTIVE_EVENT | IB_DEVICE_SYS_IMAGE_GUID |
-				    IB_DEVICE_RC_RNR_NAK_GEN | IB_DEVICE_MEM_MGT_EXTENSIONS,
+				    IB_DEVICE_RC_RNR_NAK_GEN | IB_DEVICE_MEM_MGT_EXTENSIONS |
+				    IB_DEVICE_AUTO_PATH_MIG | IB_DEVICE_CHANGE_PHY_PORT,
 		.max_mr_size = SOFTHCA_MAX_MR_SIZE,
 		.page_size_cap = PAGE_MASK & GENMASK_ULL(30, 0),
 		.max_qp = SOFTHCA_MAX_QP,
@@ -174,8 +175,8 @@ void softhca_verbs_init(struct softhca_hca *hca)
 	unsigned int i;
 
 	ibdev->node_type = RDMA_NODE_IB_CA;
-	ibdev->node_guid = softhca_port_node_guid(hca->port);
-	ibdev->phys_port_cnt = 1;
+	ibdev->node_guid = hca->fabric_node->guid;
+	ibdev->phys_port_cnt = hca->fabric_node->port_count;
 	ibdev->num_comp_vectors = num_online_cpus();
 	ibdev->driver_def = softhca_uapi;
 	ibdev->uverbs_cmd_mask |= BIT_ULL(IB_USER_VERBS_CMD_POST_SEND) |

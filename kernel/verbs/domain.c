@@ -67,10 +67,12 @@ int softhca_av_from_attr(struct softhca_av *av, const struct rdma_ah_attr *attr)
 	return 0;
 }
 
-void softhca_av_to_attr(const struct softhca_av *av, struct rdma_ah_attr *attr)
+void softhca_av_to_attr(const struct softhca_av *av, u8 port, u8 static_rate,
+			struct rdma_ah_attr *attr)
 {
 	*attr = (struct rdma_ah_attr){ .type = RDMA_AH_ATTR_TYPE_IB };
-	rdma_ah_set_port_num(attr, 1);
+	rdma_ah_set_port_num(attr, port);
+	rdma_ah_set_static_rate(attr, static_rate);
 	rdma_ah_set_dlid(attr, av->dlid);
 	rdma_ah_set_sl(attr, av->sl);
 	rdma_ah_set_path_bits(attr, av->src_path_bits);
@@ -88,6 +90,7 @@ static int softhca_create_ah(struct ib_ah *ibah, struct rdma_ah_init_attr *init,
 	struct softhca_ah *ah = to_ah(ibah);
 
 	ah->user = udata;
+	ah->port = rdma_ah_get_port_num(init->ah_attr);
 	ah->static_rate = rdma_ah_get_static_rate(init->ah_attr);
 	return softhca_av_from_attr(&ah->av, init->ah_attr) ?: softhca_udata_none(udata) ?:
 	       softhca_udata_out(udata, NULL, 0) ?:
@@ -96,8 +99,9 @@ static int softhca_create_ah(struct ib_ah *ibah, struct rdma_ah_init_attr *init,
 
 static int softhca_query_ah(struct ib_ah *ibah, struct rdma_ah_attr *attr)
 {
-	softhca_av_to_attr(&to_ah(ibah)->av, attr);
-	rdma_ah_set_static_rate(attr, to_ah(ibah)->static_rate);
+	const struct softhca_ah *ah = to_ah(ibah);
+
+	softhca_av_to_attr(&ah->av, ah->port, ah->static_rate, attr);
 	return 0;
 }
 

@@ -29,17 +29,13 @@ struct softhca_mr *softhca_mr_create(struct ib_pd *ibpd, enum softhca_region_kin
 	return mr;
 }
 
-static int softhca_dereg_mr(struct ib_mr *ibmr, struct ib_udata *udata)
+void softhca_kernel_mr_destroy(struct softhca_mr *mr)
 {
-	struct softhca_mr *mr = to_mr(ibmr);
 	unsigned long *pages = mr->region->backing.pages;
 
-	if (mr->region->kind == SOFTHCA_REGION_USER)
-		return softhca_user_mr_destroy(mr);
-	softhca_region_destroy(to_hca(ibmr->device), mr->region);
+	softhca_region_destroy(to_hca(mr->ibmr.device), mr->region);
 	kvfree(pages);
 	kfree(mr);
-	return 0;
 }
 
 static struct ib_mr *softhca_get_dma_mr(struct ib_pd *ibpd, int access)
@@ -131,7 +127,6 @@ const struct ib_device_ops softhca_memory_verbs = {
 	.alloc_mr = softhca_alloc_mr,
 	.alloc_mw = softhca_alloc_mw,
 	.dealloc_mw = softhca_dealloc_mw,
-	.dereg_mr = softhca_dereg_mr,
 	.get_dma_mr = softhca_get_dma_mr,
 	.map_mr_sg = softhca_map_mr_sg,
 	INIT_RDMA_OBJ_SIZE(ib_mw, softhca_mw, ibmw),

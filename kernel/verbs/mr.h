@@ -21,6 +21,7 @@ static inline struct softhca_mr *to_mr(struct ib_mr *ibmr)
 
 /* With a key that is not yet valid. */
 struct softhca_mr *softhca_mr_create(struct ib_pd *ibpd, enum softhca_region_kind kind);
+void softhca_kernel_mr_destroy(struct softhca_mr *mr);
 
 /* Whether the PD's owner may register one more region. If so, the next function is due. */
 int softhca_user_mr_admit(struct ib_pd *ibpd, u64 features, int access);
@@ -39,6 +40,5 @@ struct softhca_user_memory {
  */
 struct ib_mr *softhca_user_mr_finish(struct ib_pd *ibpd, const struct softhca_user_memory *memory,
 				     int err);
-int softhca_user_mr_destroy(struct softhca_mr *mr);
 
 #endif /* SOFTHCA_VERBS_MR_H */

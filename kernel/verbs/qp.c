@@ -2,6 +2,7 @@
 /* Creating and destroying queue pairs, and their multicast groups. */
 
 #include "direct/direct.h"
+#include "fabric/node.h"
 #include "objects/mcast.h"
 #include "transport/engine.h"
 #include "verbs/verbs.h"
@@ -40,13 +41,14 @@ static bool is_special(enum ib_qp_type type)
 }
 
 /* Clears the sizes that do not apply. Those that do are refused, never cut. */
-static int check_init(const struct qp_kind *kind, struct ib_qp_init_attr *init, bool user)
+static int check_init(struct ib_device *ibdev, const struct qp_kind *kind,
+		      struct ib_qp_init_attr *init, bool user)
 {
 	struct ib_qp_cap *cap = &init->cap;
 
 	if (!kind || init->create_flags || init->rwq_ind_tbl)
 		return -EOPNOTSUPP;
-	if (is_special(kind->type) && (user || init->port_num != 1))
+	if (is_special(kind->type) && (user || !rdma_is_port_valid(ibdev, init->port_num)))
 		return -EINVAL;
 	if ((kind->sends && !init->send_cq) || (kind->receives && !init->recv_cq) ||
 	    (kind->type == IB_QPT_XRC_TGT && !init->xrcd) ||
@@ -79,7 +81,7 @@ static int reserve_number(struct softhca_qp *qp)
 {
 	if (!is_special(qp->type))
 		return softhca_table_reserve(&qp->hca->qps, &qp->number);
-	qp->number = qp->type == IB_QPT_GSI;
+	qp->number = softhca_special_qp_number(qp->port->number, qp->type == IB_QPT_GSI);
 	return xa_insert(&qp->hca->qps.objects, qp->number, NULL, GFP_KERNEL);
 }
 
@@ -136,7 +138,7 @@ static int softhca_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *init,
 	struct softhca_qp *qp;
 	int err;
 
-	err = check_init(kind, init, udata) ?: softhca_udata_none(udata);
+	err = check_init(ibqp->device, kind, init, udata) ?: softhca_udata_none(udata);
 	if (err)
 		return err;
 	qp = kzalloc(sizeof(*qp), SOFTHCA_GFP);
@@ -157,6 +159,8 @@ static int softhca_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *init,
 		get_task_comm(qp->creator.comm, current->group_leader);
 	}
 	qp->mtu = ib_mtu_enum_to_int(IB_MTU_4096);
+	qp->port = &hca->fabric_node->ports[is_special(qp->type) ? init->port_num : 1];
+	refcount_set(&qp->holders, 1);
 	mutex_init(&qp->lock);
 	softhca_engine_attach(qp);
 
@@ -171,7 +175,7 @@ static int softhca_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *init,
 		goto err_queues;
 
 	qp->attr.cap = init->cap;
-	ibqp->qp_num = qp->number;
+	ibqp->qp_num = is_special(qp->type) ? qp->type == IB_QPT_GSI : qp->number;
 	container_of(ibqp, struct softhca_ib_qp, ibqp)->qp = qp;
 	softhca_direct_enrol(qp);
 	softhca_gate_open(&qp->gate);
@@ -203,7 +207,7 @@ static int softhca_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 	softhca_direct_dismiss(qp);
 	destroy_queues(qp);
 	softhca_refund(qp->hca, softhca_qp_is_users(qp), SOFTHCA_QUOTA_QP);
-	kfree_rcu(qp, rcu);
+	softhca_qp_put(qp);
 	return 0;
 }
 

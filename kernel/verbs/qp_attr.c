@@ -10,11 +10,20 @@
 /* Programs give a QP the two rights to FLUSH whether or not the kernel knows that operation. */
 #define QP_ACCESS_FLAGS (IB_ACCESS_SUPPORTED | IB_ACCESS_FLUSH_GLOBAL | IB_ACCESS_FLUSH_PERSISTENT)
 
-static bool is_out_of_range(const struct ib_qp_attr *attr, int mask)
+struct paths {
+	struct softhca_av primary;
+	struct softhca_av alternate;
+};
+
+static bool is_out_of_range(struct ib_device *ibdev, const struct ib_qp_attr *attr, int mask)
 {
 	return (mask & IB_QP_ACCESS_FLAGS && attr->qp_access_flags & ~QP_ACCESS_FLAGS) ||
 	       (mask & IB_QP_PKEY_INDEX && attr->pkey_index >= SOFTHCA_PKEY_TABLE_LEN) ||
-	       (mask & IB_QP_PORT && attr->port_num != 1) ||
+	       (mask & IB_QP_PORT && !rdma_is_port_valid(ibdev, attr->port_num)) ||
+	       (mask & IB_QP_PATH_MIG_STATE && (u32)attr->path_mig_state > IB_MIG_ARMED) ||
+	       (mask & IB_QP_ALT_PATH && (!rdma_is_port_valid(ibdev, attr->alt_port_num) ||
+					  attr->alt_pkey_index >= SOFTHCA_PKEY_TABLE_LEN ||
+					  attr->alt_timeout > MAX_TIMER_CODE)) ||
 	       (mask & IB_QP_PATH_MTU && ib_mtu_enum_to_int(attr->path_mtu) < 0) ||
 	       (mask & IB_QP_TIMEOUT && attr->timeout > MAX_TIMER_CODE) ||
 	       (mask & IB_QP_MIN_RNR_TIMER && attr->min_rnr_timer > MAX_TIMER_CODE) ||
@@ -27,14 +36,16 @@ static bool is_out_of_range(const struct ib_qp_attr *attr, int mask)
 }
 
 /* The core has cut the PSNs to 24 bits. */
-static int check_values(const struct ib_qp_attr *attr, int mask, struct softhca_av *av)
+static int check_values(struct ib_device *ibdev, const struct ib_qp_attr *attr, int mask,
+			struct paths *paths)
 {
-	if (mask & (~IB_QP_ATTR_STANDARD_BITS | IB_QP_ALT_PATH) ||
-	    (mask & IB_QP_PATH_MIG_STATE && attr->path_mig_state != IB_MIG_MIGRATED))
+	if (mask & ~IB_QP_ATTR_STANDARD_BITS)
 		return -EOPNOTSUPP;
-	if (is_out_of_range(attr, mask))
+	if (is_out_of_range(ibdev, attr, mask))
 		return -EINVAL;
-	return mask & IB_QP_AV ? softhca_av_from_attr(av, &attr->ah_attr) : 0;
+	if (mask & IB_QP_AV && softhca_av_from_attr(&paths->primary, &attr->ah_attr))
+		return -EINVAL;
+	return mask & IB_QP_ALT_PATH ? softhca_av_from_attr(&paths->alternate, &attr->alt_ah_attr) : 0;
 }
 
 static int check_transition(struct softhca_qp *qp, const struct ib_qp_attr *attr, int mask,
@@ -42,6 +53,9 @@ static int check_transition(struct softhca_qp *qp, const struct ib_qp_attr *attr
 {
 	if ((mask & IB_QP_CUR_STATE && attr->cur_qp_state != qp->state) ||
 	    !ib_modify_qp_is_ok(qp->state, state, qp->type, mask))
+		return -EINVAL;
+	if (mask & IB_QP_PATH_MIG_STATE && attr->path_mig_state != IB_MIG_MIGRATED &&
+	    !(mask & IB_QP_ALT_PATH) && !qp->attr.alt_port_num)
 		return -EINVAL;
 	if (READ_ONCE(qp->hca->dead) && qp->owner && state != IB_QPS_RESET && state != IB_QPS_ERR)
 		return -EIO;
@@ -51,15 +65,34 @@ static int check_transition(struct softhca_qp *qp, const struct ib_qp_attr *attr
 	return 0;
 }
 
-static void set_values(struct softhca_qp *qp, const struct ib_qp_attr *attr, int mask,
-		       const struct softhca_av *av)
+static void set_paths(struct softhca_qp *qp, const struct ib_qp_attr *attr, int mask,
+		      const struct paths *paths)
+{
+	if (mask & IB_QP_PORT)
+		softhca_qp_set_port(qp, attr->port_num);
+	if (mask & IB_QP_AV) {
+		qp->av = paths->primary;
+		softhca_av_to_attr(&qp->av, qp->port->number, rdma_ah_get_static_rate(&attr->ah_attr),
+				   &qp->attr.ah_attr);
+	}
+	if (mask & IB_QP_ALT_PATH) {
+		qp->alt_av = paths->alternate;
+		softhca_av_to_attr(&qp->alt_av, attr->alt_port_num,
+				   rdma_ah_get_static_rate(&attr->alt_ah_attr), &qp->attr.alt_ah_attr);
+		qp->attr.alt_port_num = attr->alt_port_num;
+		qp->attr.alt_pkey_index = attr->alt_pkey_index;
+		qp->attr.alt_timeout = attr->alt_timeout;
+	}
+	if (mask & IB_QP_PATH_MIG_STATE)
+		WRITE_ONCE(qp->attr.path_mig_state, attr->path_mig_state);
+}
+
+static void set_values(struct softhca_qp *qp, const struct ib_qp_attr *attr, int mask)
 {
 	if (mask & IB_QP_ACCESS_FLAGS)
 		qp->attr.qp_access_flags = attr->qp_access_flags;
 	if (mask & IB_QP_PKEY_INDEX)
 		qp->attr.pkey_index = attr->pkey_index;
-	if (mask & IB_QP_PORT)
-		qp->attr.port_num = attr->port_num;
 	if (mask & IB_QP_QKEY)
 		qp->attr.qkey = attr->qkey;
 	if (mask & IB_QP_TIMEOUT)
@@ -84,11 +117,6 @@ static void set_values(struct softhca_qp *qp, const struct ib_qp_attr *attr, int
 		qp->attr.path_mtu = attr->path_mtu;
 		qp->mtu = ib_mtu_enum_to_int(attr->path_mtu);
 	}
-	if (mask & IB_QP_AV) {
-		qp->av = *av;
-		softhca_av_to_attr(av, &qp->attr.ah_attr);
-		rdma_ah_set_static_rate(&qp->attr.ah_attr, rdma_ah_get_static_rate(&attr->ah_attr));
-	}
 	if (qp->state == IB_QPS_RTS)
 		qp->attr.en_sqd_async_notify = mask & IB_QP_EN_SQD_ASYNC_NOTIFY &&
 					       attr->en_sqd_async_notify;
@@ -99,10 +127,11 @@ static int softhca_modify_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int ma
 {
 	struct softhca_qp *qp = to_qp(ibqp);
 	enum ib_qp_state state;
-	struct softhca_av av;
+	struct paths paths;
+	bool was_armed;
 	int err;
 
-	err = softhca_udata_none(udata) ?: check_values(attr, mask, &av);
+	err = softhca_udata_none(udata) ?: check_values(ibqp->device, attr, mask, &paths);
 	if (err)
 		return err;
 
@@ -111,10 +140,14 @@ static int softhca_modify_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int ma
 	err = check_transition(qp, attr, mask, state);
 	if (!err) {
 		softhca_direct_close(qp);
-		set_values(qp, attr, mask, &av);
+		was_armed = qp->attr.path_mig_state == IB_MIG_ARMED;
+		set_values(qp, attr, mask);
+		set_paths(qp, attr, mask, &paths);
 		softhca_engine_transit(qp, state);
 		if (state == IB_QPS_RESET)
 			qp->attr = (struct ib_qp_attr){ .cap = qp->attr.cap };
+		else if (was_armed && qp->attr.path_mig_state == IB_MIG_MIGRATED)
+			softhca_engine_migrate(qp);
 	}
 	mutex_unlock(&qp->lock);
 	return err;
@@ -144,7 +177,7 @@ static int softhca_query_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mas
 		.cap = attr->cap,
 		.sq_sig_type = qp->sq.signal_all ? IB_SIGNAL_ALL_WR : IB_SIGNAL_REQ_WR,
 		.qp_type = qp->type,
-		.port_num = 1,
+		.port_num = READ_ONCE(qp->port)->number,
 	};
 	return 0;
 }

@@ -2,7 +2,7 @@
 /* Registering a user's memory, changing its region, and taking it back. */
 
 #include "direct/direct.h"
-#include "transport/check.h"
+#include "check/check.h"
 #include "verbs/mr.h"
 
 static u64 features_of_access(int access)
@@ -179,7 +179,7 @@ static bool is_aborted(struct ib_mr *ibmr)
 	return list_empty(&ibmr->uobject->list);
 }
 
-int softhca_user_mr_destroy(struct softhca_mr *mr)
+static int destroy_user_mr(struct softhca_mr *mr)
 {
 	struct softhca_hca *hca = to_hca(mr->ibmr.device);
 	struct softhca_pd *pd = to_pd(mr->ibmr.pd);
@@ -197,6 +197,16 @@ int softhca_user_mr_destroy(struct softhca_mr *mr)
 		release_regions(hca, &regions);
 	}
 	kfree(mr);
+	return 0;
+}
+
+static int softhca_dereg_mr(struct ib_mr *ibmr, struct ib_udata *udata)
+{
+	struct softhca_mr *mr = to_mr(ibmr);
+
+	if (mr->region->kind == SOFTHCA_REGION_USER)
+		return destroy_user_mr(mr);
+	softhca_kernel_mr_destroy(mr);
 	return 0;
 }
 
@@ -267,6 +277,7 @@ out:
 }
 
 const struct ib_device_ops softhca_user_mr_verbs = {
+	.dereg_mr = softhca_dereg_mr,
 	.reg_user_mr = softhca_reg_user_mr,
 	.reg_user_mr_dmabuf = softhca_reg_dmabuf_mr,
 	.rereg_user_mr = softhca_rereg_user_mr,

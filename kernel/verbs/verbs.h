@@ -5,11 +5,12 @@
 
 #include "objects/qp.h"
 
-/* Give an HCA that has its port all of its ops. */
+/* Give an HCA that has its node all of its ops. */
 void softhca_verbs_init(struct softhca_hca *hca);
 /* Advertise what hca->features allows. */
 void softhca_verbs_advertise(struct softhca_hca *hca);
 
+extern const struct ib_device_ops softhca_port_verbs;
 extern const struct ib_device_ops softhca_context_verbs;
 extern const struct ib_device_ops softhca_domain_verbs;
 extern const struct ib_device_ops softhca_memory_verbs;
@@ -41,6 +42,7 @@ struct softhca_ah {
 	struct ib_ah ibah;
 	struct softhca_av av;
 	u8 static_rate;
+	u8 port;
 	bool user;
 };
 
@@ -50,7 +52,8 @@ static inline struct softhca_ah *to_ah(struct ib_ah *ibah)
 }
 
 int softhca_av_from_attr(struct softhca_av *av, const struct rdma_ah_attr *attr);
-void softhca_av_to_attr(const struct softhca_av *av, struct rdma_ah_attr *attr);
+void softhca_av_to_attr(const struct softhca_av *av, u8 port, u8 static_rate,
+			struct rdma_ah_attr *attr);
 
 void softhca_dm_describe(struct ib_dm *ibdm, struct softhca_dm_resp *resp);
 /* Finish the deregistration of @pd's relaxed regions. */

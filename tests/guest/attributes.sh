@@ -41,7 +41,7 @@ done
 # For every driver, ib_uverbs takes bit 26 to mean that GIDs are IP addresses.
 check_equal "so is port_cap_flags" $(($(field CapMask "$scratch/port_info") & ~(1 << 26))) \
     "$(field port_cap_flags "$scratch/verbs")"
-check_equal "port_cap_flags2 has the 2x width and HDR" $((0x30)) \
+check_equal "port_cap_flags2 has the 2x width, HDR and NDR" $((0x430)) \
     "$(field port_cap_flags2 "$scratch/verbs")"
 check "ibv_devinfo shows the board" grep -E "board_id:\s+$(<$hca/board_id)$" "$scratch/verbs"
 check_equal "netlink agrees with sysfs" "$(cat $hca/{fw_ver,node_guid,sys_image_guid} | xargs)" \

@@ -159,6 +159,8 @@ as_nobody() {
 # load_softhca [PARAMETER=VALUE...]
 # shellcheck disable=SC2120
 load_softhca() {
+    # shellcheck disable=SC2086
+    set -- ${SOFTHCA_TEST_PARAMETERS-} "$@"
     if [[ -n ${SOFTHCA_GUEST-} ]]; then
         modprobe -a ib_uverbs ib_umad rdma_ucm && modprobe --first-time softhca "$@"
     else

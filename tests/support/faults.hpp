@@ -54,6 +54,7 @@ struct Setup {
     std::uint8_t retry_count = 7;
     std::uint32_t depth = 256;
     std::size_t memory = 256 << 10;
+    std::uint8_t reads = 4;
     softhca::Access access = softhca::Access::all | softhca::Access::mw_bind;
     bool global = false;
     std::string near = "softhca0";
@@ -96,14 +97,14 @@ struct End {
                    .path_mtu = setup.mtu,
                    .dest_qp_number = peer.qp.number(),
                    .rq_psn = first_psn,
-                   .max_dest_rd_atomic = if_rc(4),
+                   .max_dest_rd_atomic = if_rc(setup.reads),
                    .min_rnr_timer = if_rc(12)});
         qp.modify({.state = QpState::rts,
                    .sq_psn = first_psn,
                    .timeout = if_rc(setup.timeout),
                    .retry_count = if_rc(setup.retry_count),
                    .rnr_retry = if_rc(7),
-                   .max_rd_atomic = if_rc(4)});
+                   .max_rd_atomic = if_rc(setup.reads)});
     }
 
     softhca::Completion next() {

@@ -12,6 +12,6 @@ passes() {
     ((PIPESTATUS[0] == 0))
 }
 
-SOFTHCA_MAP_AFTER=0 SOFTHCA_TEST_ONLY_DIRECT=1 check "the verbs suite passes" passes
+SOFTHCA_MAP_AFTER=0 SOFTHCA_TEST_ONLY_MODE=direct check "the verbs suite passes" passes
 check "it ran on the direct path" was_direct "$(total direct_requests)" "$(total direct_misses)"
 diag <"$scratch/output"

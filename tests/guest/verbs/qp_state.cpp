@@ -124,9 +124,11 @@ TEST_CASE("attributes out of range are refused and change nothing") {
     auto route = step.attr.ah_attr;
     route.sl = 16;
     CHECK(refusal(&ibv_qp_attr::ah_attr, route) == EINVAL);
+    step.attr.alt_ah_attr = step.attr.ah_attr;
     step.attr.alt_port_num = 1;
-    if (setting.api != Api::runtime) // It has no such attribute.
-        CHECK(refusal(&ibv_qp_attr::alt_ah_attr, step.attr.ah_attr, IBV_QP_ALT_PATH) == EOPNOTSUPP);
+    CHECK(refusal(&ibv_qp_attr::alt_ah_attr, route, IBV_QP_ALT_PATH) == EINVAL);
+    CHECK(refusal(&ibv_qp_attr::alt_timeout, 32, IBV_QP_ALT_PATH) == EINVAL);
+    CHECK(refusal(&ibv_qp_attr::alt_pkey_index, port.pkey_tbl_len, IBV_QP_ALT_PATH) == EINVAL);
     advance(IBV_QPS_RTS);
 
     CHECK(refusal(&ibv_qp_attr::timeout, 32) == EINVAL);

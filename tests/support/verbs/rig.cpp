@@ -12,11 +12,13 @@ namespace {
 [[maybe_unused]] const int maps_early = setenv("SOFTHCA_MAP_AFTER", "1", 0);
 
 Setting generate_setting(Each::Scope scope) {
-    const bool only_direct = std::getenv("SOFTHCA_TEST_ONLY_DIRECT") != nullptr;
+    const char* const only = std::getenv("SOFTHCA_TEST_ONLY_MODE");
+    const Mode chosen =
+        only && std::string_view(only) == "doorbell" ? Mode::doorbell : Mode::direct;
     std::vector<Setting> settings;
     for (const auto& [api, opener] : back_ends()) {
         for (const auto mode : {Mode::direct, Mode::doorbell, Mode::kernel}) {
-            if (((scope == Each::api_only || only_direct) && mode != Mode::direct) ||
+            if (((scope == Each::api_only || only) && mode != chosen) ||
                 (scope == Each::mode_only && api != back_ends().rbegin()->first))
                 continue;
             const Setting setting{api, mode};

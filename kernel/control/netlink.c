@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The netlink family, and its commands that change one port or one HCA. */
+
+#include <linux/module.h>
+
+#include "control/netlink.h"
+#include "faults/rules.h"
+#include "transport/engine.h"
+
+/* Netlink has no argument for it. */
+static struct softhca_host *host;
+static struct genl_family family;
+
+static struct softhca_node *find_node(struct genl_info *info)
+{
+	struct nlattr *guid = info->attrs[SOFTHCA_A_NODE];
+	struct softhca_node *node = NULL;
+	struct softhca_port *port;
+
+	if (guid)
+		node = softhca_node_find(&host->subnet, cpu_to_be64(nla_get_u64(guid)), &port);
+	if (!node)
+		NL_SET_ERR_MSG(info->extack, "no node has that GUID");
+	return node;
+}
+
+static struct softhca_port *find_port(struct genl_info *info)
+{
+	struct nlattr *number = info->attrs[SOFTHCA_A_PORT];
+	struct softhca_node *node = find_node(info);
+	struct softhca_port *port;
+
+	port = node && number ? softhca_node_port(node, nla_get_u8(number)) : NULL;
+	if (node && !port)
+		NL_SET_ERR_MSG(info->extack, "the node has no such port");
+	return port;
+}
+
+static void set_counters(struct softhca_port *port, const u64 *wanted, unsigned long given)
+{
+	u64 now[SOFTHCA_PORT_COUNTERS];
+	unsigned int counter;
+
+	host->subnet.host->collect();
+	softhca_port_counters(port, now);
+	for_each_set_bit(counter, &given, SOFTHCA_PORT_COUNTERS)
+		softhca_port_set_counter(port, counter, now[counter], wanted[counter]);
+}
+
+static int set_port(struct genl_info *info)
+{
+	u64 counters[SOFTHCA_A_FIRST_COUNTER + SOFTHCA_PORT_COUNTERS];
+	struct softhca_port *port = find_port(info);
+	struct nlattr *cut = info->attrs[SOFTHCA_A_CUT];
+	struct softhca_port_limits limits;
+	u32 given = 0;
+	int err;
+
+	if (!port)
+		return -ENODEV;
+	limits = port->limits;
+	err = softhca_parse_limits(info->attrs, &limits, info->extack);
+	if (!err && info->attrs[SOFTHCA_A_COUNTERS])
+		err = softhca_parse_numbers(info->attrs[SOFTHCA_A_COUNTERS], counters,
+					    ARRAY_SIZE(counters), &given, info->extack);
+	if (err)
+		return err;
+	if (!port->number && (cut || memcmp(&limits, &port->limits, sizeof(limits))))
+		return softhca_refuse_request(info->extack, "port 0 of a switch has no link");
+
+	/* In this order a link comes up once, with its new limits. */
+	if (cut && nla_get_u8(cut))
+		softhca_link_set_cut(port, true);
+	softhca_link_set_limits(port, &limits);
+	if (cut && !nla_get_u8(cut))
+		softhca_link_set_cut(port, false);
+	if (given)
+		set_counters(port, counters + SOFTHCA_A_FIRST_COUNTER,
+			     given >> SOFTHCA_A_FIRST_COUNTER);
+	return 0;
+}
+
+/* Returns their number. */
+static int parse_rules(struct genl_info *info, struct softhca_rule *rules)
+{
+	struct softhca_rule *rule = rules;
+	struct nlattr *nest;
+	int left, err;
+
+	nlmsg_for_each_attr(nest, info->nlhdr, GENL_HDRLEN, left) {
+		if (nla_type(nest) != SOFTHCA_A_RULE)
+			continue;
+		if (rule == rules + SOFTHCA_MAX_RULES)
+			return -ENOSPC;
+		err = softhca_parse_numbers(nest, rule->value, SOFTHCA_RULE_MATCHED, &rule->given,
+					    info->extack);
+		if (err)
+			return err;
+		info->extack->_msg = softhca_rule_complete(rule++);
+		if (info->extack->_msg)
+			return -EINVAL;
+	}
+	return rule - rules ?: softhca_refuse_request(info->extack, "there is no rule to add");
+}
+
+static int add_rules(struct genl_info *info)
+{
+	struct softhca_port *port = find_port(info);
+	struct softhca_rule *rules;
+	int result;
+
+	if (!port)
+		return -ENODEV;
+	rules = kcalloc(SOFTHCA_MAX_RULES, sizeof(*rules), GFP_KERNEL);
+	if (!rules)
+		return -ENOMEM;
+	result = parse_rules(info, rules);
+	if (result > 0)
+		result = softhca_rules_add(port, rules, result);
+	kfree(rules);
+	return result;
+}
+
+/* Of one port, or if that is NULL of each. */
+static void clear_rules_of(struct softhca_node *node, struct softhca_port *only)
+{
+	struct softhca_port *port;
+
+	softhca_for_each_port(node, port) {
+		if (!port->rules || (only && port != only))
+			continue;
+		softhca_rules_clear(port);
+		if (node->owner)
+			softhca_engine_hasten_faults(node->owner);
+	}
+}
+
+static int clear_rules(struct genl_info *info)
+{
+	struct softhca_port *port = NULL;
+	struct softhca_node *node;
+	unsigned long id;
+
+	if (!info->attrs[SOFTHCA_A_NODE] && !info->attrs[SOFTHCA_A_PORT]) {
+		softhca_for_each_node(&host->subnet, id, node)
+			clear_rules_of(node, NULL);
+		return 0;
+	}
+
+	node = find_node(info);
+	if (node && info->attrs[SOFTHCA_A_PORT])
+		port = find_port(info);
+	if (!node || (info->attrs[SOFTHCA_A_PORT] && !port))
+		return -ENODEV;
+	clear_rules_of(node, port);
+	return 0;
+}
+
+static int change_ports(struct sk_buff *skb, struct genl_info *info)
+{
+	int err;
+
+	softhca_subnet_lock(&host->subnet);
+	if (info->genlhdr->cmd == SOFTHCA_CMD_SET_PORT)
+		err = set_port(info);
+	else if (info->genlhdr->cmd == SOFTHCA_CMD_ADD_RULES)
+		err = add_rules(info);
+	else
+		err = clear_rules(info);
+	softhca_subnet_unlock(&host->subnet);
+	return err;
+}
+
+static int add_hca(struct genl_info *info)
+{
+	struct nlattr *name = info->attrs[SOFTHCA_A_HCA], *count = info->attrs[SOFTHCA_A_PORTS];
+	u8 ports = count ? nla_get_u8(count) : 1;
+
+	if (!name || ports > SOFTHCA_MAX_HCA_PORTS)
+		return softhca_refuse_request(info->extack, "an HCA has a name, and one port or two");
+	return softhca_topology_add_hca(host, nla_data(name), ports);
+}
+
+static int change_nodes(struct sk_buff *skb, struct genl_info *info)
+{
+	int err = 0;
+
+	mutex_lock(&host->lock);
+	if (info->genlhdr->cmd == SOFTHCA_CMD_ADD_HCA)
+		err = add_hca(info);
+	else if (info->genlhdr->cmd == SOFTHCA_CMD_LOAD)
+		err = softhca_load_topology(host, info);
+	else if (host->loaded)
+		err = softhca_topology_reset(host);
+	mutex_unlock(&host->lock);
+	return err;
+}
+
+static int dump_nodes(struct sk_buff *skb, struct netlink_callback *cb)
+{
+	return softhca_dump_nodes(host, &family, skb, cb);
+}
+
+static int dump_ports(struct sk_buff *skb, struct netlink_callback *cb)
+{
+	return softhca_dump_ports(host, &family, skb, cb);
+}
+
+static const struct genl_small_ops commands[] = {
+	{ .cmd = SOFTHCA_CMD_GET_NODES, .dumpit = dump_nodes },
+	{ .cmd = SOFTHCA_CMD_GET_PORTS, .dumpit = dump_ports },
+	{ .cmd = SOFTHCA_CMD_SET_PORT, .doit = change_ports, .flags = GENL_ADMIN_PERM },
+	{ .cmd = SOFTHCA_CMD_ADD_RULES, .doit = change_ports, .flags = GENL_ADMIN_PERM },
+	{ .cmd = SOFTHCA_CMD_CLEAR_RULES, .doit = change_ports, .flags = GENL_ADMIN_PERM },
+	{ .cmd = SOFTHCA_CMD_ADD_HCA, .doit = change_nodes, .flags = GENL_ADMIN_PERM },
+	{ .cmd = SOFTHCA_CMD_LOAD, .doit = change_nodes, .flags = GENL_ADMIN_PERM },
+	{ .cmd = SOFTHCA_CMD_RESET, .doit = change_nodes, .flags = GENL_ADMIN_PERM },
+};
+
+static struct genl_family family __ro_after_init = {
+	.name = SOFTHCA_CONTROL_FAMILY,
+	.version = SOFTHCA_CONTROL_VERSION,
+	.module = THIS_MODULE,
+	.netnsok = true,
+	/* Removing an HCA waits for its clients, which may use netlink themselves. */
+	.parallel_ops = true,
+	.maxattr = SOFTHCA_A_END - 1,
+	.policy = softhca_policy,
+	.small_ops = commands,
+	.n_small_ops = ARRAY_SIZE(commands),
+};
+
+int __init softhca_netlink_init(struct softhca_host *owner)
+{
+	host = owner;
+	return genl_register_family(&family);
+}
+
+void softhca_netlink_exit(void)
+{
+	genl_unregister_family(&family);
+}
