@@ -66,7 +66,7 @@ refuses "not both" fault add softhca0 --drop 5% --nth 1
 refuses "name a fault" fault add softhca0 --seed 1
 refuses "takes no other option" fault add softhca0 --fatal --drop 1%
 refuses "has no QP 99" fault add softhca0 --overrun-recv-cq 99
-refuses "not one of SDR" link softhca0 down --speed NDR
+refuses "not one of SDR" link softhca0 down --speed XDR
 refuses "not one of on, off" check softhca0 maybe
 refuses "not a whole number" explain 0x100000000
 refuses "No space left" capture -w /dev/full

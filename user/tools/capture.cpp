@@ -13,7 +13,7 @@
 #include <fmt/format.h>
 #include <softhca/capture.h>
 
-#include "sysfs.hpp"
+#include "subnet.hpp"
 #include "table.hpp"
 
 namespace softhca::tools {
@@ -43,12 +43,17 @@ void handle_signals() {
     ::sigaction(SIGPIPE, &action, nullptr);
 }
 
-softhca_capture_start request_for(const Options& options) {
-    softhca_capture_start request{};
+/// Returns the ioctl that takes `whole`.
+unsigned long prepare(softhca_capture_port& whole, const Options& options) {
+    unsigned long command = SOFTHCA_CAPTURE_START;
+    softhca_capture_start& request = whole.start;
     if (options.contains("name")) {
-        std::string guid = read_file(Hca::named(options.at("name")).file("node_guid"));
-        std::erase(guid, ':');
-        request.guid = std::stoull(guid, nullptr, 16);
+        const Topology topology = read_subnet();
+        const Selection chosen = topology.select(options.at("name"), option(options, "port"));
+        request.guid = topology.nodes[chosen.node].guid;
+        whole.port = static_cast<std::uint8_t>(chosen.ports.front());
+        if (!chosen.whole)
+            command = SOFTHCA_CAPTURE_START_PORT;
     }
     if (options.contains("count"))
         request.limit = parse_number("--count", options.at("count"), 1);
@@ -57,7 +62,7 @@ softhca_capture_start request_for(const Options& options) {
             kibibyte * parse_number("--buffer", options.at("buffer"),
                                     SOFTHCA_CAPTURE_MIN_BUFFER / kibibyte,
                                     SOFTHCA_CAPTURE_MAX_BUFFER / kibibyte));
-    return request;
+    return command;
 }
 
 int open_output(const std::string& path) {
@@ -96,11 +101,12 @@ void copy_stream(int output, const std::string& path) {
 void capture(const Options& options) {
     constexpr const char* device_path = "/dev/" SOFTHCA_CAPTURE_DEVICE;
     require_module();
-    const softhca_capture_start request = request_for(options);
+    softhca_capture_port request{};
+    const unsigned long start = prepare(request, options);
     device = ::open(device_path, O_RDONLY | O_CLOEXEC);
     if (device < 0)
         fail("read", device_path, errno);
-    if (::ioctl(device, SOFTHCA_CAPTURE_START, &request) != 0)
+    if (::ioctl(device, start, &request) != 0)
         throw std::system_error(errno, std::generic_category(), "cannot start the capture");
 
     const std::string& path = options.at("write");

@@ -6,7 +6,7 @@
 
 namespace softhca::tools {
 
-/// Takes write, and perhaps name, count and buffer. Runs until that count or a signal.
+/// Takes write, and perhaps name, port, count and buffer. Runs until that count or a signal.
 void capture(const Options& options);
 
 } // namespace softhca::tools

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-// The subcommands of softhca fault. Where `name` is optional, none means every HCA.
+// The subcommands of softhca fault. Each takes name and port. Where the name is optional, none
+// means every node.
 #pragma once
 
 #include <optional>
@@ -10,11 +11,11 @@
 namespace softhca::tools {
 
 /// Adds a rule for each action among `options`, all or none; or else causes one error.
-void add_fault(const std::string& name, const Options& options);
+void add_fault(Options options);
 /// A fault without a value hits every packet, and Options cannot tell that from an empty value.
 void refuse_empty_rates(std::span<char*> words);
-void list_faults(const std::optional<std::string>& name, bool json);
-void clear_faults(const std::optional<std::string>& name);
+void list_faults(const Options& options);
+void clear_faults(const Options& options);
 
 /// What --opcode and --mad-class take, for the help text.
 std::string filter_names();

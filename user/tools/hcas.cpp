@@ -13,7 +13,7 @@
 #include <softhca/abi.h>
 
 #include "json.hpp"
-#include "sysfs.hpp"
+#include "netlink.hpp"
 #include "table.hpp"
 #include "values.hpp"
 
@@ -24,31 +24,42 @@ namespace {
 constexpr std::array known_features{SOFTHCA_FEATURE_LIST(FEATURE_NAME)};
 #undef FEATURE_NAME
 
-struct Summary {
-    std::string name;
+struct PortSummary {
     std::string guid;
     std::string state;
     std::string physical_state;
     unsigned long lid;
     unsigned long sm_lid;
     std::string rate;
+};
+
+SOFTHCA_DEFINE_TO_JSON(PortSummary, guid, state, physical_state, lid, sm_lid, rate)
+
+struct Summary {
+    std::string name;
+    std::vector<PortSummary> ports;
     std::vector<std::string> features;
 };
 
-SOFTHCA_DEFINE_TO_JSON(Summary, name, guid, state, physical_state, lid, sm_lid, rate, features)
+/// Those of port 1 are the HCA's own fields too.
+void to_json(nlohmann::json& json, const Summary& hca) {
+    json = hca.ports.front();
+    json.update({{"name", hca.name}, {"ports", hca.ports}, {"features", hca.features}});
+}
 
 Summary summarise(const Hca& hca) {
     std::istringstream features(read_file(hca.control_file("features")));
-    return {
-        .name = hca.name(),
-        .guid = hca.port_guid(),
-        .state = hca.state(),
-        .physical_state = read_label(hca.port_file("phys_state")),
-        .lid = read_number(hca.port_file("lid")),
-        .sm_lid = read_number(hca.port_file("sm_lid")),
-        .rate = read_file(hca.port_file("rate")),
-        .features = {std::istream_iterator<std::string>(features), {}},
-    };
+    Summary summary{hca.name(), {}, {std::istream_iterator<std::string>(features), {}}};
+    for (std::size_t port = 1; port <= hca.port_count(); ++port)
+        summary.ports.push_back({
+            .guid = hca.port_guid(port),
+            .state = hca.state(port),
+            .physical_state = read_label(hca.port_file("phys_state", port)),
+            .lid = read_number(hca.port_file("lid", port)),
+            .sm_lid = read_number(hca.port_file("sm_lid", port)),
+            .rate = read_file(hca.port_file("rate", port)),
+        });
+    return summary;
 }
 
 void check_feature_change(std::string_view typed) {
@@ -74,21 +85,33 @@ void list_hcas(bool json) {
     }
 
     Table table{{"NAME", "STATE", "LID", "GUID", "RATE"}};
-    for (const auto& hca : summaries)
-        table.push_back({hca.name, hca.state, std::to_string(hca.lid), hca.guid, hca.rate});
+    for (const auto& [name, ports, features] : summaries) {
+        for (std::size_t at = 0; at < ports.size(); ++at) {
+            const PortSummary& port = ports[at];
+            table.push_back({ports.size() > 1 ? fmt::format("{}:{}", name, at + 1) : name,
+                             port.state, std::to_string(port.lid), port.guid, port.rate});
+        }
+    }
     print_table(table);
 }
 
-void add_hca(const std::string& name) {
-    write_file(module_file("add"), name,
-               {
-                   {EEXIST, fmt::format("an RDMA device named '{}' exists already", name)},
-                   {EINVAL, fmt::format("'{}' is not a valid name: start with a letter, and use "
-                                        "letters, digits, '_', '-' and '.'",
-                                        name)},
-                   {ENAMETOOLONG, fmt::format("the name '{}' is too long", name)},
-                   {ENOSPC, "the switch has no free port; remove an HCA first"},
-               });
+void add_hca(std::string name, const std::string& ports) {
+    const auto count = parse_number("--ports", ports, 1, SOFTHCA_MAX_HCA_PORTS);
+    name.erase(name.find_last_not_of("\r\n") + 1);
+    Request(SOFTHCA_CMD_ADD_HCA)
+        .text(SOFTHCA_A_HCA, name)
+        .number(SOFTHCA_A_PORTS, static_cast<std::uint8_t>(count))
+        .send("add the HCA",
+              {
+                  {EEXIST, fmt::format("an RDMA device named '{}' exists already", name)},
+                  {EINVAL, fmt::format("'{}' is not a valid name: start with a letter, and use "
+                                       "letters, digits, '_', '-' and '.'",
+                                       name)},
+                  {ENAMETOOLONG, fmt::format("the name '{}' is too long", name)},
+                  {ENOSPC,
+                   fmt::format("no switch has a free port, or there are {} HCAs; remove one first",
+                               +SOFTHCA_MAX_HCAS)},
+              });
 }
 
 void remove_hca(const std::string& name) {

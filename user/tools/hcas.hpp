@@ -8,7 +8,7 @@
 namespace softhca::tools {
 
 void list_hcas(bool json);
-void add_hca(const std::string& name);
+void add_hca(std::string name, const std::string& ports);
 void remove_hca(const std::string& name);
 
 /// Applies the changes ("-xrc", "+srq" or "all"), all or none, and prints the result.

@@ -18,13 +18,17 @@
 #include "checks.hpp"
 #include "doctor.hpp"
 #include "faults.hpp"
+#include "graph.hpp"
 #include "hcas.hpp"
 #include "help_layout.hpp"
+#include "links.hpp"
 #include "net.hpp"
 #include "run.hpp"
+#include "shapes.hpp"
 #include "subnet.hpp"
 #include "table.hpp"
 #include "top.hpp"
+#include "topo.hpp"
 #include "values.hpp"
 #include "vm.hpp"
 
@@ -44,6 +48,7 @@ void declare_hca_commands(CLI::App& app) {
     struct Arguments {
         bool json = false;
         std::string name;
+        std::string ports = "1";
         std::vector<std::string> changes;
     };
     const auto args = std::make_shared<Arguments>();
@@ -54,10 +59,12 @@ void declare_hca_commands(CLI::App& app) {
     list->add_flag("--json", args->json, "Print a JSON array, with more detail");
     list->callback([args] { list_hcas(args->json); });
 
-    auto* add =
-        add_command(app, "add", "Add an HCA and cable it to the switch", "  softhca add softhca2");
+    auto* add = add_command(app, "add", "Add an HCA and cable it to a switch",
+                            "  softhca add softhca2\n"
+                            "  softhca add dual --ports 2");
     add->add_option("NAME", args->name, "The new HCA's name")->required();
-    add->callback([args] { add_hca(args->name); });
+    add->add_option("--ports", args->ports, "1 or 2")->type_name("N");
+    add->callback([args] { add_hca(args->name, args->ports); });
 
     auto* remove = add_command(app, "remove", "Remove an HCA, even one that is in use",
                                "  softhca remove softhca2");
@@ -103,33 +110,115 @@ void on_run(CLI::App* command, const std::function<void(const Options&)>& action
     });
 }
 
-void declare_subnet_commands(CLI::App& app) {
-    auto* link = add_command(app, "link", "Show an HCA's link, pull its cable, or limit it",
-                             "  softhca link softhca0 down\n"
-                             "  softhca link softhca0 up --width 1x --speed SDR --mtu 1024\n"
-                             "  softhca link softhca0 --json");
-    add_value(link, "NAME", "TEXT", "The HCA")->required();
-    add_value(link, "STATE", "TEXT", "up or down");
-    add_value(link, "--width", "WIDTH", "1x, 2x, 4x, 8x or 12x");
-    add_value(link, "--speed", "SPEED", "SDR, DDR, QDR, FDR, EDR or HDR");
-    add_value(link, "--mtu", "BYTES", "256, 512, 1024, 2048 or 4096");
-    add_switch(link, "--json", "Print the link as JSON");
-    on_run(link, [](const Options& options) {
-        change_link(options.at("name"), options);
-        if (options.size() == 1 || options.contains("json"))
-            show_link(options.at("name"), options.contains("json"));
+/// NAME and --port, which choose ports of any node.
+CLI::Option* add_ports(CLI::App* command, const char* help) {
+    auto* name = add_value(command, "NAME", "TEXT", help);
+    add_value(command, "--port", "N", "Only this port of it, as NAME:N says too")->needs(name);
+    return name;
+}
+
+void add_rate(CLI::App* command) {
+    add_value(command, "--width", "WIDTH", "1x, 2x, 4x, 8x or 12x");
+    add_value(command, "--speed", "SPEED", "SDR, DDR, QDR, FDR10, FDR, EDR, HDR or NDR");
+}
+
+void declare_link_command(CLI::App& app) {
+    auto* command = add_command(app, "link", "Show a link, pull its cable, or limit it",
+                                "  softhca link softhca0 down\n"
+                                "  softhca link softhca0 up --width 1x --speed SDR --mtu 1024\n"
+                                "  softhca link spine0 down\n"
+                                "  softhca link leaf1:3 --counter SymbolErrorCounter=120\n"
+                                "  softhca link softhca0 --json\n\nCounters: " +
+                                    counter_names());
+    add_ports(command, "An HCA, or any node's id, GUID or description")->required();
+    add_value(command, "STATE", "TEXT", "up or down");
+    add_rate(command);
+    add_value(command, "--mtu", "BYTES", "256, 512, 1024, 2048 or 4096");
+    add_value(command, "--counter", "NAME=VALUE", "Set a port counter. May be repeated")
+        ->delimiter(',')
+        ->multi_option_policy(CLI::MultiOptionPolicy::Join);
+    add_switch(command, "--counters", "Print the port counters");
+    add_switch(command, "--json", "Print the link and its counters as JSON");
+    on_run(command, link);
+}
+
+void declare_generators(CLI::App& topo) {
+    const auto finish = [](CLI::App* command, Topology (*make)(const Options&)) {
+        add_rate(command);
+        add_value(command, "-o,--output", "FILE", "Where to write it (standard output)");
+        on_run(command, [make](const Options& options) {
+            write_topology(make(options), option(options, "output"));
+        });
+    };
+
+    auto* tree = add_command(topo, "fat-tree", "Write the file of a fat tree",
+                             "  softhca topo fat-tree --hosts 128 --radix 16 > tree.net");
+    add_value(tree, "--hosts", "N", "How many CAs (8)");
+    add_value(tree, "--radix", "N", "The ports of a switch (as few as will do)");
+    add_value(tree, "--levels", "N", "2 or 3");
+    finish(tree, make_fat_tree);
+
+    auto* torus = add_command(topo, "torus", "Write the file of a torus",
+                              "  softhca topo torus --size 4x4x4 > torus.net");
+    add_value(torus, "--size", "SIZE", "The switches in each dimension (4x4)");
+    add_value(torus, "--hosts-per-switch", "N", "The CAs on each switch (1)");
+    finish(torus, make_torus);
+
+    auto* dragonfly =
+        add_command(topo, "dragonfly", "Write the file of a dragonfly",
+                    "  softhca topo dragonfly --groups 9 --switches 4 > dragonfly.net");
+    add_value(dragonfly, "--groups", "N", "How many groups (5)");
+    add_value(dragonfly, "--switches", "N", "The switches in each group (4)");
+    add_value(dragonfly, "--hosts-per-switch", "N", "The CAs on each switch (1)");
+    finish(dragonfly, make_dragonfly);
+}
+
+void declare_topology_commands(CLI::App& app) {
+    auto* topo = add_command(app, "topo", "Draw the subnet, or replace it",
+                             "  softhca topo\n"
+                             "  softhca topo --dot | dot -Tsvg > subnet.svg\n"
+                             "  softhca topo fat-tree | softhca topo load - --sm");
+    topo->require_subcommand(0, 1);
+    auto* dot = add_switch(topo, "--dot", "Print a graph for Graphviz");
+    auto* json = add_switch(topo, "--json", "Print JSON")->excludes(dot);
+    topo->callback([=] {
+        if (!topo->get_subcommands().empty())
+            return;
+        if (dot->count() != 0)
+            print_graph(read_subnet());
+        else
+            show_topology(json->count() != 0);
     });
 
-    auto* topo = add_command(app, "topo", "Draw the subnet",
-                             "  softhca topo\n"
-                             "  softhca topo --dot | dot -Tsvg > subnet.svg");
-    add_switch(topo, "--dot", "Print a graph for Graphviz")
-        ->excludes(add_switch(topo, "--json", "Print JSON"));
-    on_run(topo, [](const Options& options) {
-        show_topology(options.contains("dot")    ? TopologyFormat::dot
-                      : options.contains("json") ? TopologyFormat::json
-                                                 : TopologyFormat::text);
+    auto* load =
+        add_command(*topo, "load", "Replace the subnet, and every HCA, by a file's",
+                    "  softhca topo load cluster.net --hca a=node01 --hca b=node42 --sm\n\n"
+                    "The file is what ibnetdiscover prints, also with -g or -p, or ibsim's.");
+    auto* file =
+        add_value(load, "FILE", "TEXT", "The topology, or - for standard input")->required();
+    load->add_option("--hca")
+        ->description("Make an HCA of the node with that id, GUID or description. May be repeated")
+        ->type_name("NAME=NODE")
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+    auto* sm = add_switch(load, "--sm", "Start opensm, and wait until the ports are active");
+    auto* check = add_switch(load, "--check", "Only say whether it would load");
+    load->callback([=] {
+        load_topology(file->as<std::string>(), load->get_option("--hca")->results(),
+                      sm->count() != 0, check->count() != 0);
     });
+
+    auto* save = add_command(*topo, "save", "Write the subnet as a file that loads again",
+                             "  softhca topo save subnet.net");
+    add_value(save, "FILE", "TEXT", "Where to write it (standard output)");
+    on_run(save,
+           [](const Options& options) { write_topology(read_subnet(), option(options, "file")); });
+
+    add_command(*topo, "reset", "Return to one switch and the first HCAs", "  softhca topo reset")
+        ->callback(reset_topology);
+
+    declare_generators(*topo);
+    for (auto* subcommand : topo->get_subcommands({}))
+        subcommand->excludes(dot)->excludes(json);
 }
 
 void declare_fault_options(CLI::App* add) {
@@ -143,8 +232,8 @@ void declare_fault_options(CLI::App* add) {
     add_value(add, "--nth", "N", "Hit only the N-th packet that matches");
     add_value(add, "--seed", "N", "Chooses the packets that a rate hits (0)");
     add_value(add, "--wait", "TIME", "How long a packet waits to be overtaken (10ms)");
-    add_value(add, "--direction", "tx|rx", "Only what the HCA sends, or receives");
-    add_value(add, "--qp", "QP", "Only packets from or to this QP of the HCA");
+    add_value(add, "--direction", "tx|rx", "Only what the port sends, or receives");
+    add_value(add, "--qp", "QP", "Only packets from or to this QP");
     add_value(add, "--opcode", "OPCODE", "Only packets of this operation");
     add_value(add, "--mad-class", "CLASS", "Only MADs of this class");
 
@@ -162,33 +251,29 @@ void declare_fault_commands(CLI::App& app) {
                               "  softhca fault clear");
     fault->require_subcommand(1);
 
-    auto* add = add_command(*fault, "add", "Add rules for an HCA's packets, or cause one error",
+    auto* add = add_command(*fault, "add", "Add rules for a port's packets, or cause one error",
                             "  softhca fault add softhca0 --drop 5% --reorder 0.01 --seed 1\n"
                             "  softhca fault add softhca0 --delay 10ms --rate 50% --qp 17\n"
                             "  softhca fault add softhca0 --drop --nth 1 --mad-class cm\n"
+                            "  softhca fault add leaf0:5 --corrupt 1%\n"
                             "  softhca fault add softhca0 --fail-qp 17\n\n" +
                                 filter_names());
-    add_value(add, "NAME", "TEXT", "The HCA")->required();
+    add_ports(add, "An HCA, or any node's id, GUID or description")->required();
     declare_fault_options(add);
-    on_run(add, [](Options options) {
-        const std::string name = options.extract("name").mapped();
-        add_fault(name, options);
-    });
+    on_run(add, add_fault);
 
     auto* list = add_command(*fault, "list", "List the faults, with their hit counts",
                              "  softhca fault list\n"
                              "  softhca fault list softhca0 --json | jq '.[].hits'");
-    add_value(list, "NAME", "TEXT", "Only this HCA's");
+    add_ports(list, "Only this node's");
     add_switch(list, "--json", "Print a JSON array");
-    on_run(list, [](const Options& options) {
-        list_faults(option(options, "name"), options.contains("json"));
-    });
+    on_run(list, list_faults);
 
     auto* clear = add_command(*fault, "clear", "Remove the faults, and deliver what they hold",
                               "  softhca fault clear\n"
                               "  softhca fault clear softhca0");
-    add_value(clear, "NAME", "TEXT", "Only this HCA's");
-    on_run(clear, [](const Options& options) { clear_faults(option(options, "name")); });
+    add_ports(clear, "Only this node's");
+    on_run(clear, clear_faults);
 }
 
 void declare_check_commands(CLI::App& app) {
@@ -219,7 +304,7 @@ void declare_watching_commands(CLI::App& app) {
     auto* record = add_command(app, "capture", "Record packets for Wireshark, until interrupted",
                                "  softhca capture -w ib.pcap\n"
                                "  softhca capture softhca0 -c 100 -w - | tshark -r -");
-    add_value(record, "NAME", "TEXT", "Only what this HCA sends and receives");
+    add_ports(record, "Only what this node sends and receives");
     add_value(record, "-w,--write", "FILE", "The pcap file, or - for a pipe")->required();
     add_value(record, "-c,--count", "COUNT", "End after so many packets");
     add_value(record, "-B,--buffer", "KIB", "The size of the kernel's buffer (16384)");
@@ -228,7 +313,7 @@ void declare_watching_commands(CLI::App& app) {
     auto* rates = add_command(app, "top", "Show rates, and which path each QP takes and why",
                               "  softhca top\n"
                               "  softhca top softhca0 --json -c 10 -i 100ms");
-    add_value(rates, "NAME", "TEXT", "Only this HCA");
+    add_ports(rates, "Only this HCA, or the ports of another node");
     add_value(rates, "-i,--interval", "TIME", "Between samples (1s)");
     add_value(rates, "-c,--count", "COUNT", "Of samples (endless on a terminal, otherwise 1)");
     add_switch(rates, "--json", "Print one line of JSON for each sample");
@@ -301,7 +386,8 @@ int run(int argc, char** argv) {
     app.ignore_case();
     app.set_version_flag("--version", version);
     declare_hca_commands(app);
-    declare_subnet_commands(app);
+    declare_link_command(app);
+    declare_topology_commands(app);
     declare_fault_commands(app);
     declare_check_commands(app);
     declare_watching_commands(app);

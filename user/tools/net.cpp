@@ -86,7 +86,8 @@ std::vector<Namespace> our_namespaces() {
 /// The HCA's IPoIB interface, which must be in this namespace and free to be taken.
 std::string unused_interface(const Hca& hca) {
     for (const auto& name : detail::list_directory(hca.control_file("net"))) {
-        if (fs::exists(hca.control_file("net") / name / "parent"))
+        const auto interface = hca.control_file("net") / name;
+        if (fs::exists(interface / "parent") || read_number(interface / "dev_port") != 0)
             continue;
         const auto links =
             nlohmann::json::parse(run_tool({"ip", "-json", "address", "show", "dev", name}));

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "process.hpp"
 
+#include <fcntl.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -22,7 +23,6 @@ namespace softhca::tools {
 namespace {
 
 constexpr int status_cannot_execute = 126;
-constexpr int status_not_found = 127;
 constexpr int status_signalled = 128;
 
 /// Returns an errno.
@@ -35,6 +35,20 @@ int spawn(pid_t& child, CommandLine command, const posix_spawn_file_actions_t* a
     // If our parent left SIGCHLD ignored, the child's status would be thrown away.
     std::signal(SIGCHLD, SIG_DFL);
     return ::posix_spawnp(&child, words.front(), actions, attributes, words.data(), environ);
+}
+
+/// The same for a system tool.
+int spawn_tool(pid_t& child, CommandLine command, const posix_spawn_file_actions_t* actions,
+               const posix_spawnattr_t* attributes) {
+    const std::string name = command.front();
+    int error = 0;
+    for (const char* directory : {"", "/usr/sbin/", "/sbin/"}) {
+        command.front() = directory + name;
+        error = spawn(child, command, actions, attributes);
+        if (error == 0)
+            break;
+    }
+    return error;
 }
 
 Outcome not_started(const std::string& program, int error) {
@@ -74,13 +88,7 @@ Outcome try_tool(CommandLine command) {
     ::posix_spawn_file_actions_adddup2(&actions, errors.fd(), STDERR_FILENO);
 
     pid_t child = 0;
-    int error = 0;
-    for (const char* directory : {"", "/usr/sbin/", "/sbin/"}) {
-        command.front() = directory + name;
-        error = spawn(child, command, &actions, nullptr);
-        if (error == 0)
-            break;
-    }
+    const int error = spawn_tool(child, std::move(command), &actions, nullptr);
     ::posix_spawn_file_actions_destroy(&actions);
     if (error != 0)
         return not_started(name, error);
@@ -97,6 +105,28 @@ std::string run_tool(const CommandLine& command) {
         throw std::runtime_error(
             fmt::format("'{}' failed: {}", fmt::join(command, " "), outcome.errors));
     return outcome.output;
+}
+
+pid_t start_daemon(const CommandLine& command, const std::string& output) {
+    posix_spawn_file_actions_t actions;
+    ::posix_spawn_file_actions_init(&actions);
+    ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    ::posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, output.c_str(),
+                                       O_WRONLY | O_CREAT | O_TRUNC, 0644);
+    ::posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+    // Whoever waits for the end of a pipe that we inherited must not wait for the daemon.
+    ::posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+    posix_spawnattr_t attributes;
+    ::posix_spawnattr_init(&attributes);
+    ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+
+    pid_t child = 0;
+    const int error = spawn_tool(child, command, &actions, &attributes);
+    ::posix_spawnattr_destroy(&attributes);
+    ::posix_spawn_file_actions_destroy(&actions);
+    if (error != 0)
+        throw std::runtime_error(not_started(command.front(), error).errors);
+    return child;
 }
 
 Outcome run_in_foreground(const CommandLine& command) {

@@ -2,6 +2,8 @@
 // Running other programs.
 #pragma once
 
+#include <sys/types.h>
+
 #include <string>
 #include <vector>
 
@@ -9,6 +11,8 @@ namespace softhca::tools {
 
 /// A program and its arguments. No shell reads them.
 using CommandLine = std::vector<std::string>;
+
+inline constexpr int status_not_found = 127;
 
 struct Outcome {
     /// As a shell gives it: 126 or 127 if the program did not start, 128 plus a fatal signal.
@@ -22,6 +26,9 @@ Outcome try_tool(CommandLine command);
 
 /// Returns the tool's output. If it fails, throws std::runtime_error with its complaint.
 std::string run_tool(const CommandLine& command);
+
+/// Starts a system tool in a session of its own, with its output going to a file.
+pid_t start_daemon(const CommandLine& command, const std::string& output);
 
 /// Runs the user's command on our own streams, and passes on the signals that are sent to us.
 /// `errors` is set only if it did not start.

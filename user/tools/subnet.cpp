@@ -1,161 +1,143 @@
 // SPDX-License-Identifier: MIT
 #include "subnet.hpp"
 
-#include <algorithm>
-#include <array>
-
-#include <fmt/format.h>
-
-#include "json.hpp"
-#include "sysfs.hpp"
-#include "table.hpp"
+#include <unordered_map>
 
 namespace softhca::tools {
 namespace {
 
-using namespace std::literals;
+using Byte = std::uint8_t;
 
-constexpr std::array states{"up"sv, "down"sv};
-constexpr std::array widths{"1x"sv, "2x"sv, "4x"sv, "8x"sv, "12x"sv};
-constexpr std::array speeds{"SDR"sv, "DDR"sv, "QDR"sv, "FDR"sv, "EDR"sv, "HDR"sv};
-constexpr std::array mtus{"256"sv, "512"sv, "1024"sv, "2048"sv, "4096"sv};
-
-struct Setting {
-    std::string_view key;
-    std::string_view file;
-    std::span<const std::string_view> choices;
-};
-
-// The state is last, so that a link comes up once, with its new limits.
-constexpr std::array settings{
-    Setting{"width", "link_width", widths},
-    Setting{"speed", "link_speed", speeds},
-    Setting{"mtu", "link_mtu", mtus},
-    Setting{"state", "link", states},
-};
-
-struct Link {
-    std::string hca;
-    std::string guid;
-    unsigned long lid;
-    unsigned long switch_port;
-    std::string link;
-    std::string state;
-    std::string width;
-    std::string speed;
-    unsigned long mtu;
-    std::string rate;
-};
-
-SOFTHCA_DEFINE_TO_JSON(Link, hca, guid, lid, switch_port, link, state, width, speed, mtu, rate)
-
-Link read_link(const Hca& hca) {
+Node node_from(const Attributes& reply) {
+    const std::string hca = reply.text(SOFTHCA_A_HCA);
     return {
-        .hca = hca.name(),
-        .guid = hca.port_guid(),
-        .lid = read_number(hca.port_file("lid")),
-        .switch_port =
-            std::stoul(parse_fields(read_file(hca.control_file("cable"))).at("switch_port")),
-        .link = read_file(hca.control_file("link")),
-        .state = hca.state(),
-        .width = read_file(hca.control_file("link_width")),
-        .speed = read_file(hca.control_file("link_speed")),
-        .mtu = read_number(hca.control_file("link_mtu")),
-        .rate = read_file(hca.port_file("rate")),
+        .type = reply.number<softhca_node_type>(SOFTHCA_A_TYPE),
+        .guid = reply.number(SOFTHCA_A_NODE),
+        .system_guid = reply.number(SOFTHCA_A_SYSTEM),
+        .vendor = reply.number<std::uint32_t>(SOFTHCA_A_VENDOR),
+        .device = reply.number<std::uint16_t>(SOFTHCA_A_DEVICE),
+        .description = reply.text(SOFTHCA_A_DESCRIPTION),
+        .label = reply.text(SOFTHCA_A_LABEL),
+        .hca = hca,
+        .hidden = reply.has(SOFTHCA_A_HCA) && hca.empty(),
+        .ports = std::vector<Port>(reply.number<std::size_t>(SOFTHCA_A_PORTS) + 1),
     };
 }
 
-/// The switch is known only through the HCAs that are cabled to it.
-struct Topology {
-    std::string switch_guid;
-    unsigned long switch_lid = 0;
-    std::vector<Link> links;
-};
+/// All but its peer.
+void read_port(const Attributes& reply, Port& port) {
+    port.limits = {reply.number<Byte>(SOFTHCA_A_WIDTH), reply.number<Byte>(SOFTHCA_A_SPEED),
+                   reply.number<Byte>(SOFTHCA_A_MTU)};
+    port.active = {reply.number<Byte>(SOFTHCA_A_ACTIVE_WIDTH),
+                   reply.number<Byte>(SOFTHCA_A_ACTIVE_SPEED), port.limits.mtu};
+    port.guid = reply.number(SOFTHCA_A_PORT_GUID);
+    port.lid = reply.number<std::uint16_t>(SOFTHCA_A_LID);
+    port.lmc = reply.number<Byte>(SOFTHCA_A_LMC);
+    port.state = reply.number<Byte>(SOFTHCA_A_STATE);
+    port.cut = reply.number(SOFTHCA_A_CUT) != 0;
 
-SOFTHCA_DEFINE_TO_JSON(Topology, switch_guid, switch_lid, links)
-
-Topology read_topology() {
-    Topology topology;
-    Hca::for_each({}, [&](const Hca& hca) {
-        const Options cable = parse_fields(read_file(hca.control_file("cable")));
-        topology.switch_guid = cable.at("switch_guid");
-        topology.switch_lid = std::stoul(cable.at("switch_lid"));
-        topology.links.push_back(read_link(hca));
-    });
-    std::ranges::sort(topology.links, {}, &Link::switch_port);
-    return topology;
-}
-
-void print_tree(const Topology& topology) {
-    if (topology.links.empty())
-        return;
-    fmt::print("switch  LID {}  {}\n", topology.switch_lid, topology.switch_guid);
-    Table rows;
-    for (const auto& link : topology.links)
-        rows.push_back({fmt::format("{}-- port {}", &link == &topology.links.back() ? '`' : '|',
-                                    link.switch_port),
-                        link.hca, fmt::format("LID {}", link.lid), link.guid, link.state,
-                        link.rate});
-    print_table(rows);
-}
-
-/// For a quoted label, in which Graphviz expands escapes and HTML's entities.
-std::string dot_text(const std::string& name) {
-    std::string text;
-    for (const char letter : printable(name)) {
-        if (letter == '"' || letter == '\\')
-            text += '\\';
-        text += letter;
-        if (letter == '&')
-            text += "amp;";
+    port.rules.clear();
+    for (const Attributes& nest : reply.nests(SOFTHCA_A_RULE)) {
+        Numbers& rule = port.rules.emplace_back();
+        for (const unsigned type : nest.types())
+            rule[type] = nest.number(type);
     }
-    return text;
+    for (const Attributes& nest : reply.nests(SOFTHCA_A_COUNTERS))
+        for (const unsigned type : nest.types())
+            port.counters[type - SOFTHCA_A_FIRST_COUNTER] = nest.number(type);
 }
 
-void print_graph(const Topology& topology) {
-    fmt::print("graph subnet {{\n");
-    if (!topology.links.empty())
-        fmt::print("  switch [shape=box, label=\"switch\\nLID {}\"];\n", topology.switch_lid);
-    for (const auto& link : topology.links) {
-        fmt::print("  port{} [label=\"{}\\nLID {}\"];\n", link.switch_port, dot_text(link.hca),
-                   link.lid);
-        fmt::print("  switch -- port{0} [taillabel={0}, label=\"{1}\", style={2}];\n",
-                   link.switch_port, link.state == "ACTIVE" ? link.rate : link.state,
-                   link.state == "ACTIVE" ? "solid" : "dashed");
-    }
-    fmt::print("}}\n");
+void put_node(Request& request, const Node& node) {
+    request.number(SOFTHCA_A_NODE, node.guid)
+        .number(SOFTHCA_A_TYPE, static_cast<Byte>(node.type))
+        .number(SOFTHCA_A_PORTS, static_cast<Byte>(node.port_count()))
+        .text(SOFTHCA_A_DESCRIPTION, node.description);
+    if (node.system_guid != 0)
+        request.number(SOFTHCA_A_SYSTEM, node.system_guid);
+    if (node.vendor != 0)
+        request.number(SOFTHCA_A_VENDOR, node.vendor).number(SOFTHCA_A_DEVICE, node.device);
+    if (!node.label.empty())
+        request.text(SOFTHCA_A_LABEL, node.label);
+    if (!node.hca.empty())
+        request.text(SOFTHCA_A_HCA, node.hca);
+}
+
+Request& put_place(Request& request, const Place& place, unsigned index, unsigned port) {
+    return request.number(index, static_cast<std::uint32_t>(place.node))
+        .number(port, static_cast<Byte>(place.port));
 }
 
 } // namespace
 
-void change_link(const std::string& name, const Options& changes) {
-    const Hca hca = Hca::named(name);
-    std::vector<std::pair<std::string_view, std::string_view>> writes;
-    for (const auto& [key, file, choices] : settings)
-        if (const auto change = option(changes, key))
-            writes.emplace_back(file, parse_choice(key, *change, choices));
-    for (const auto& [file, value] : writes)
-        write_file(hca.control_file(file), value);
+Topology read_subnet() {
+    Topology topology;
+    std::unordered_map<std::uint64_t, std::size_t> indices;
+    Request(SOFTHCA_CMD_GET_NODES).dump([&](const Attributes& reply) {
+        indices[reply.number(SOFTHCA_A_NODE)] = topology.nodes.size();
+        topology.nodes.push_back(node_from(reply));
+    });
+
+    const auto place_of = [&](const Attributes& reply, unsigned node,
+                              unsigned port) -> std::optional<Place> {
+        const auto index = indices.find(reply.number(node));
+        const auto number = reply.number<std::size_t>(port);
+        if (index == indices.end() || number >= topology.nodes[index->second].ports.size())
+            return std::nullopt;
+        return Place{index->second, number};
+    };
+    Request(SOFTHCA_CMD_GET_PORTS).dump([&](const Attributes& reply) {
+        if (const auto place = place_of(reply, SOFTHCA_A_NODE, SOFTHCA_A_PORT)) {
+            read_port(reply, topology.at(*place));
+            topology.at(*place).peer = place_of(reply, SOFTHCA_A_PEER_NODE, SOFTHCA_A_PEER_PORT);
+        }
+    });
+    return topology;
 }
 
-void show_link(const std::string& name, bool json) {
-    const Link link = read_link(Hca::named(name));
-    if (json)
-        print_json(nlohmann::json(link));
-    else
-        print_table(
-            {{"HCA", "LINK", "STATE", "WIDTH", "SPEED", "MTU"},
-             {link.hca, link.link, link.state, link.width, link.speed, std::to_string(link.mtu)}});
+void read_counters(Node& node) {
+    Request(SOFTHCA_CMD_GET_PORTS)
+        .number(SOFTHCA_A_NODE, node.guid)
+        .flag(SOFTHCA_A_DETAIL)
+        .dump([&](const Attributes& reply) {
+            read_port(reply, node.ports.at(reply.number<std::size_t>(SOFTHCA_A_PORT)));
+        });
 }
 
-void show_topology(TopologyFormat format) {
-    const Topology topology = read_topology();
-    if (format == TopologyFormat::json)
-        print_json(nlohmann::json(topology));
-    else if (format == TopologyFormat::dot)
-        print_graph(topology);
-    else
-        print_tree(topology);
+void replace_subnet(const Topology& topology) {
+    Request request(SOFTHCA_CMD_LOAD);
+    for (Place place; place.node < topology.nodes.size(); ++place.node) {
+        const Node& node = topology.nodes[place.node];
+        request.nest(SOFTHCA_A_NEW_NODE, [&] { put_node(request, node); });
+        for (place.port = 0; place.port < node.ports.size(); ++place.port) {
+            const Port& port = topology.at(place);
+            if (port.guid == 0)
+                continue;
+            request.nest(SOFTHCA_A_NEW_PORT, [&] {
+                put_place(request, place, SOFTHCA_A_INDEX, SOFTHCA_A_PORT)
+                    .number(SOFTHCA_A_PORT_GUID, port.guid)
+                    .number(SOFTHCA_A_LID, port.lid)
+                    .number(SOFTHCA_A_LMC, port.lmc);
+            });
+        }
+    }
+
+    for (const Place& end : topology.cables()) {
+        const Port& port = topology.at(end);
+        request.nest(SOFTHCA_A_NEW_CABLE, [&] {
+            put_place(request, end, SOFTHCA_A_INDEX, SOFTHCA_A_PORT);
+            put_place(request, port.peer.value_or(end), SOFTHCA_A_PEER_INDEX, SOFTHCA_A_PEER_PORT)
+                .number(SOFTHCA_A_WIDTH, port.limits.width)
+                .number(SOFTHCA_A_SPEED, port.limits.speed)
+                .number(SOFTHCA_A_MTU, port.limits.mtu);
+        });
+    }
+    request.send("load the topology");
+}
+
+Request port_request(std::uint8_t command, const Node& node, std::size_t port) {
+    Request request(command);
+    request.number(SOFTHCA_A_NODE, node.guid).number(SOFTHCA_A_PORT, static_cast<Byte>(port));
+    return request;
 }
 
 } // namespace softhca::tools

@@ -1,18 +1,19 @@
 // SPDX-License-Identifier: MIT
-// The subcommands link and topo.
+// The module's subnet, read into a Topology or replaced by one.
 #pragma once
 
-#include <string>
-
-#include "values.hpp"
+#include "netlink.hpp"
+#include "topology.hpp"
 
 namespace softhca::tools {
 
-enum class TopologyFormat { text, json, dot };
+/// Every node, port, cable and rule. It is no snapshot, if nodes come and go meanwhile.
+Topology read_subnet();
+/// Reads one node's ports again, and their counters.
+void read_counters(Node& node);
+void replace_subnet(const Topology& topology);
 
-/// Applies those of state, width, speed and mtu that are among `changes`, if all are valid.
-void change_link(const std::string& name, const Options& changes);
-void show_link(const std::string& name, bool json);
-void show_topology(TopologyFormat format);
+/// A command for one port.
+Request port_request(std::uint8_t command, const Node& node, std::size_t port);
 
 } // namespace softhca::tools

@@ -133,21 +133,35 @@ void Hca::for_each(const std::optional<std::string>& name,
     }
 }
 
-std::string Hca::port_guid() const {
-    constexpr std::string_view prefix = "fe80:0000:0000:0000:";
-    return read_file(port_file("gids/0")).substr(prefix.size());
+bool Hca::is_another_drivers(const std::string& name) {
+    return fs::exists(Hca(name).file("")) && !Hca(name).exists();
 }
 
-std::string Hca::state() const {
-    return read_file(control_file("fatal")) == "1" ? "FAILED" : read_label(port_file("state"));
+bool Hca::has_failed(const std::string& name) {
+    int fatal = 0;
+    std::ifstream(Hca(name).control_file("fatal")) >> fatal;
+    return fatal != 0;
+}
+
+std::size_t Hca::port_count() const {
+    return fs::exists(port_file("", 2)) ? 2 : 1;
+}
+
+std::string Hca::port_guid(std::size_t port) const {
+    constexpr std::string_view prefix = "fe80:0000:0000:0000:";
+    return read_file(port_file("gids/0", port)).substr(prefix.size());
+}
+
+std::string Hca::state(std::size_t port) const {
+    return has_failed(name_) ? "FAILED" : read_label(port_file("state", port));
 }
 
 fs::path Hca::file(std::string_view name) const {
     return fs::path(class_directory) / name_ / name;
 }
 
-fs::path Hca::port_file(std::string_view name) const {
-    return file("ports/1") / name;
+fs::path Hca::port_file(std::string_view name, std::size_t port) const {
+    return file("ports") / std::to_string(port) / name;
 }
 
 fs::path Hca::control_file(std::string_view name) const {

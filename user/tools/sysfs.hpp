@@ -45,14 +45,20 @@ public:
     static void for_each(const std::optional<std::string>& name,
                          const std::function<void(const Hca&)>& visit);
 
+    /// Whether an RDMA device has that name, and is not ours.
+    static bool is_another_drivers(const std::string& name);
+    /// Whether the HCA of that name has had a fatal error.
+    static bool has_failed(const std::string& name);
+
     const std::string& name() const noexcept { return name_; }
+    std::size_t port_count() const;
     /// As sysfs writes GUIDs: "0253:4800:0000:0001".
-    std::string port_guid() const;
-    /// FAILED after a fatal error, and otherwise the state of its port, such as ACTIVE.
-    std::string state() const;
+    std::string port_guid(std::size_t port = 1) const;
+    /// FAILED after a fatal error, and otherwise the state of that port, such as ACTIVE.
+    std::string state(std::size_t port = 1) const;
     /// The RDMA core's files.
     std::filesystem::path file(std::string_view name) const;
-    std::filesystem::path port_file(std::string_view name) const;
+    std::filesystem::path port_file(std::string_view name, std::size_t port = 1) const;
     /// The module's own files.
     std::filesystem::path control_file(std::string_view name) const;
 

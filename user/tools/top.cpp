@@ -14,7 +14,7 @@
 #include <softhca/queue_file.h>
 
 #include "json.hpp"
-#include "sysfs.hpp"
+#include "subnet.hpp"
 #include "table.hpp"
 
 namespace softhca::tools {
@@ -22,6 +22,8 @@ namespace {
 
 using namespace std::literals;
 using Clock = std::chrono::steady_clock;
+
+constexpr std::string_view clear_screen = "\033[H\033[2J";
 
 struct Qp {
     std::uint32_t qp = 0;
@@ -49,11 +51,13 @@ struct Gauge {
     const char* heading;
     const char* file;
     double unit = 1;
+    /// The others are the same for both ports.
+    bool per_port = false;
 };
 
 constexpr std::array gauges{
-    Gauge{"tx_bytes_per_second", "TX B/s", "counters/port_xmit_data", 4},
-    Gauge{"rx_bytes_per_second", "RX B/s", "counters/port_rcv_data", 4},
+    Gauge{"tx_bytes_per_second", "TX B/s", "counters/port_xmit_data", 4, true},
+    Gauge{"rx_bytes_per_second", "RX B/s", "counters/port_rcv_data", 4, true},
     Gauge{"direct_requests_per_second", "DIRECT REQ/s", "hw_counters/direct_requests"},
     Gauge{"engine_requests_per_second", "ENGINE REQ/s", "hw_counters/engine_requests"},
     Gauge{"retries_per_second", "RETRIES/s", "hw_counters/retries"},
@@ -88,7 +92,8 @@ std::string command_of(int pid) {
 Sample take_sample(const Hca& hca) {
     Sample sample{hca.name(), Clock::now()};
     for (std::size_t i = 0; i < gauges.size(); ++i)
-        sample.counts.at(i) = read_number(hca.port_file(gauges.at(i).file));
+        for (std::size_t port = gauges.at(i).per_port ? hca.port_count() : 1; port > 0; --port)
+            sample.counts.at(i) += read_number(hca.port_file(gauges.at(i).file, port));
 
     std::istringstream lines(read_file(hca.control_file("qps")));
     for (std::string line; std::getline(lines, line);) {
@@ -108,11 +113,15 @@ std::vector<Sample> take_samples(const std::optional<std::string>& name) {
     return samples;
 }
 
+/// A counter that went back has been reset meanwhile.
+double per_second(std::uint64_t count, std::uint64_t earlier, double seconds) {
+    return static_cast<double>(count >= earlier ? count - earlier : count) / seconds;
+}
+
 void work_out_rates(Sample& now, const Sample& then) {
     const double seconds = std::chrono::duration<double>(now.time - then.time).count();
-    // A counter that went back has been reset meanwhile.
     const auto rate = [seconds](std::uint64_t count, std::uint64_t earlier) {
-        return static_cast<double>(count >= earlier ? count - earlier : count) / seconds;
+        return per_second(count, earlier, seconds);
     };
     for (std::size_t i = 0; i < gauges.size(); ++i)
         now.rates.at(i) = gauges.at(i).unit * rate(now.counts.at(i), then.counts.at(i));
@@ -179,7 +188,7 @@ void print_text(const std::vector<Sample>& samples, bool redraw) {
     const Table hcas = hca_table(samples);
     Table qps = qp_table(samples);
     if (redraw) {
-        fmt::print("\033[H\033[2J");
+        fmt::print("{}", clear_screen);
         winsize window{};
         const std::size_t taken = hcas.size() + 2;
         if (::ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_row > taken)
@@ -190,30 +199,110 @@ void print_text(const std::vector<Sample>& samples, bool redraw) {
     print_table(qps);
 }
 
-} // namespace
+/// Shows what has happened since it was last called.
+using View = std::function<void()>;
 
-void top(const Options& options) {
-    const bool json = options.contains("json");
-    const bool live = !json && !options.contains("count") && ::isatty(STDOUT_FILENO) != 0;
-    const auto name = option(options, "name");
-    const auto interval = parse_time("--interval", option(options, "interval").value_or("1s"), 1h);
-    const auto count = parse_number("--count", option(options, "count").value_or("1"), 1);
-
-    auto earlier = take_samples(name);
-    for (std::uint64_t round = 0; live || round < count; ++round) {
-        std::this_thread::sleep_for(interval);
+View view_hcas(const std::optional<std::string>& name, bool json, bool live) {
+    return [=, earlier = take_samples(name)]() mutable {
         auto samples = take_samples(name);
         for (auto& sample : samples)
             if (const auto then = std::ranges::find(earlier, sample.hca, &Sample::hca);
                 then != earlier.end())
                 work_out_rates(sample, *then);
-
         if (json)
             print_json(samples);
         else
             print_text(samples, live);
-        flush_output();
         earlier = std::move(samples);
+    };
+}
+
+/// Each is the sum of some counters of a port.
+struct PortGauge {
+    const char* key;
+    const char* heading;
+    std::vector<unsigned> counters;
+    double unit = 1;
+};
+
+std::vector<PortGauge> port_gauges() {
+    return {
+        {"tx_bytes_per_second", "TX B/s", {SOFTHCA_PORT_XMIT_WORDS}, 4},
+        {"rx_bytes_per_second", "RX B/s", {SOFTHCA_PORT_RCV_WORDS}, 4},
+        {"tx_packets_per_second", "TX PKT/s", {SOFTHCA_PORT_XMIT_PACKETS}},
+        {"rx_packets_per_second", "RX PKT/s", {SOFTHCA_PORT_RCV_PACKETS}},
+        {"drops_per_second",
+         "DROPS/s",
+         {SOFTHCA_PORT_RCV_ERRORS, SOFTHCA_PORT_RELAY_ERRORS, SOFTHCA_PORT_XMIT_DISCARDS,
+          SOFTHCA_PORT_XMIT_CONSTRAINT, SOFTHCA_PORT_RCV_CONSTRAINT}},
+    };
+}
+
+View view_ports(Topology topology, const Selection& chosen, bool json, bool live) {
+    read_counters(topology.nodes[chosen.node]);
+    return [=, topology = std::move(topology), then = Clock::now()]() mutable {
+        Node& node = topology.nodes[chosen.node];
+        const std::vector<Port> earlier = node.ports;
+        read_counters(node);
+        const std::chrono::duration<double> time = Clock::now() - std::exchange(then, Clock::now());
+
+        auto all = nlohmann::json::array();
+        Table table{{"PORT", "PEER", "STATE"}};
+        for (const auto& gauge : port_gauges())
+            table.front().emplace_back(gauge.heading);
+        for (const std::size_t number : chosen.ports) {
+            const Port& port = node.ports[number];
+            const std::string peer = port.peer ? topology.name(*port.peer) : "-";
+            const std::string state(port.state_name());
+            all.push_back(
+                {{"node", node.name()}, {"port", number}, {"peer", peer}, {"state", state}});
+            table.push_back({topology.name({chosen.node, number}), peer, state});
+            for (const auto& gauge : port_gauges()) {
+                double rate = 0;
+                for (const unsigned counter : gauge.counters)
+                    rate +=
+                        gauge.unit * per_second(port.counters.at(counter),
+                                                earlier[number].counters.at(counter), time.count());
+                all.back()[gauge.key] = rate;
+                table.back().push_back(abbreviate(rate));
+            }
+        }
+
+        if (json) {
+            tools::print_json(all, -1);
+            return;
+        }
+        fmt::print("{}", live ? clear_screen : "");
+        print_table(table);
+    };
+}
+
+/// An HCA as a whole shows its QPs, and anything else its ports.
+View choose_view(const Options& options, bool json, bool live) {
+    const auto name = option(options, "name");
+    if (!name)
+        return view_hcas(name, json, live);
+
+    Topology topology = read_subnet();
+    const Selection chosen = topology.select(*name, option(options, "port"));
+    if (const Node& node = topology.nodes[chosen.node]; chosen.whole && !node.hca.empty())
+        return view_hcas(node.hca, json, live);
+    return view_ports(std::move(topology), chosen, json, live);
+}
+
+} // namespace
+
+void top(const Options& options) {
+    const bool json = options.contains("json");
+    const bool live = !json && !options.contains("count") && ::isatty(STDOUT_FILENO) != 0;
+    const auto interval = parse_time("--interval", option(options, "interval").value_or("1s"), 1h);
+    const auto count = parse_number("--count", option(options, "count").value_or("1"), 1);
+
+    const View show = choose_view(options, json, live);
+    for (std::uint64_t round = 0; live || round < count; ++round) {
+        std::this_thread::sleep_for(interval);
+        show();
+        flush_output();
     }
 }
 

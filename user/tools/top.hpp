@@ -6,7 +6,7 @@
 
 namespace softhca::tools {
 
-/// Takes name, interval, count and json, or none of them.
+/// Takes name, port, interval, count and json, or none of them.
 void top(const Options& options);
 
 } // namespace softhca::tools

@@ -13,6 +13,9 @@ cd "$top" || exit
 newest=$cache/compilers
 newest_gcc=("$newest/bin/x86_64-conda-linux-gnu-g++" -isystem "$newest/include")
 strict=(-std=c++20 -pthread -Wall -Wextra -Wconversion -Wshadow -Werror -Iuapi -Iuser/include)
+# Those compilers do not look in /usr/include, and libmnl comes only from there.
+ln -s /usr/include/libmnl "$scratch"
+strict+=(-isystem "$scratch")
 
 # compiles COMPILER [FLAG...]: stops before generating code. Most of the remaining time would go
 # into the same few headers, which are therefore precompiled.

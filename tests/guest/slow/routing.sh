@@ -1,0 +1,68 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# opensm's routing engines on a fat tree, its partitions at switch ports, and the loss of a spine.
+# debug: too
+# shellcheck source=tests/guest/subnet/lib.sh
+. "$(dirname "$0")/../subnet/lib.sh"
+# shellcheck source=tests/support/fabric.sh
+. "$top/tests/support/fabric.sh"
+require ibtracert mpirun busybox "$BUILD/examples/mpi/mpi_exchange"
+at_exit stop_opensm
+cd "$scratch" || exit
+
+# routes ENGINE [OPTION...]: no_fallback keeps another engine from standing in.
+routes() {
+    rm -f guid2lid
+    load_tree && start_opensm -R "$1,no_fallback" "${@:2}" &&
+        grep "$1 tables configured on all switches" opensm.log && opensm_log_is_clean &&
+        crosses "$(spine_to softhca0):1" $((20 * 4096)) pingpong softhca0 softhca1
+}
+
+# survives_spine COMMAND...: it succeeds, though the spine that carries its traffic is lost.
+survives_spine() {
+    local spine before job
+    spine=$(spine_to softhca1)
+    before=$(counter "$spine:4" PortXmitData)
+    "$@" &
+    job=$!
+    wait_for 120 eval "((\$(counter $spine:4 PortXmitData) > $before + 250000))" &&
+        softhca link "$spine" down && before=$(counter softhca1 PortRcvData) && wait $job || return
+    echo "after $spine was lost, softhca1 received $((4 * ($(counter softhca1 PortRcvData) - before))) bytes"
+    (($(counter softhca1 PortRcvData) > before + 250000)) && softhca link "$spine" up &&
+        wait_for 60 eval "[[ \$(softhca link $spine --json | jq -r '.[].state' | uniq) == ACTIVE ]]"
+}
+
+mpi() {
+    # shellcheck disable=SC2016
+    timeout 300 mpirun --allow-run-as-root -n 2 --oversubscribe --mca mpi_yield_when_idle 1 \
+        --mca pml ucx --mca osc ucx --mca btl self --mca pml_ucx_tls any --mca pml_ucx_devices any \
+        -x UCX_TLS=rc,self sh -c 'UCX_NET_DEVICES=softhca$PMIX_RANK:1 exec "$@"' sh \
+        "$BUILD/examples/mpi/mpi_exchange" $((48 << 20))
+}
+
+tcp() {
+    run_pair --timeout 200 --ready 'in_net 0 grep -qsi ":1388 0*:0000 0A" /proc/net/tcp /proc/net/tcp6' \
+        ip netns exec ipoib0 busybox nc -l -p 5000 -e cat sent -- \
+        ip netns exec ipoib1 bash -c 'cat </dev/tcp/10.9.0.1/5000 | cmp - sent'
+}
+
+for engine in minhop updn ftree dfsssp; do
+    options=()
+    [[ $engine != dfsssp ]] || options=(-Q)
+    if [[ $engine == updn ]]; then
+        softhca topo --json | jq -r '.nodes[] | select(.description | startswith("spine")).guid' >roots
+        options=(-a roots)
+    fi
+    check "$engine routes the tree" routes $engine "${options[@]}"
+    stop_opensm
+done
+
+load_tree >/dev/null
+echo 'Default=0x7fff, ipoib : ALL=full;' >partitions
+check "opensm starts again" start_opensm -P partitions
+check "MPI gets the right data while a spine is lost" survives_spine mpi
+at_exit stop_ipoib
+head -c 24M /dev/urandom >sent
+check "IPoIB finds its peer through a multicast tree" eval 'start_ipoib && wait_for 60 reaches'
+check "and carries the right data while a spine is lost" survives_spine tcp
+check "multicast still works" wait_for 60 reaches

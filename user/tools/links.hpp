@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: MIT
+// The subcommand link, and topo's listings.
+#pragma once
+
+#include "values.hpp"
+
+namespace softhca::tools {
+
+/// Takes name, and perhaps port. Applies state, width, speed, mtu and counter, if all are valid.
+/// With none of those, or with json or counters, it shows the links.
+void link(const Options& options);
+void show_topology(bool json);
+
+/// What --counter takes, for the help text.
+std::string counter_names();
+
+} // namespace softhca::tools
