@@ -17,6 +17,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import bring_up
+
 MIB = 1 << 20
 ADDRESS = "192.0.2.1"
 SOFTHCA = ["direct", "engine"]
@@ -182,6 +184,13 @@ def measures() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
         yield f"scale {what}", SOFTHCA, partial(scale_cost, what)
 
 
+def fabrics() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
+    """These replace the HCAs, so they run last."""
+    yield "memory of a CA", ["engine"], bring_up.kib_for_each_ca
+    for nodes in bring_up.HOSTS:
+        yield f"bring-up {nodes}", ["engine", "ibsim"], partial(bring_up.seconds, nodes)
+
+
 def sweep() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
     for size in SWEEP_SIZES:
         yield f"sweep latency {size}", SOFTHCA + PEERS, partial(latency, "ib_send_lat", size)
@@ -193,7 +202,7 @@ def main() -> None:
     add_peers()
     emulated = "Hypervisor detected: KVM" not in output_of(["dmesg"])
     print(json.dumps({"kernel": os.uname().release, "emulated": emulated}), flush=True)
-    for name, subjects, take in [*measures()] * rounds + [*sweep()]:
+    for name, subjects, take in [*measures()] * rounds + [*sweep()] + [*fabrics()] * rounds:
         for subject in subjects:
             if re.search(pattern, f"{name} {subject}"):
                 run = {"measure": name, "subject": subject, "value": take(subject)}

@@ -74,6 +74,9 @@ ROWS = [
     Row("Each of 10,000 QPs (% of each of 1,000)", "scale qps", SCALE_TARGETS),
     Row("Each of 100,000 MRs (% of each of 10,000)", "scale regions", SCALE_TARGETS),
     Row("1 GiB in one message (% of its CPU time in ten)", "scale message", SCALE_TARGETS),
+    Row("From a file of 600 nodes to SUBNET UP (s)", "bring-up 600", (None, ("ibsim", 1))),
+    Row("From a file of 5,000 nodes to SUBNET UP (s)", "bring-up 5000", (None, ("ibsim", 1))),
+    Row("Kernel memory for each simulated CA (KiB)", "memory of a CA", (None, None)),
 ]
 LIMITS = {
     "line": "Cache line, one way (µs)",
@@ -125,9 +128,9 @@ def markdown(heads: list[str], rows: list[list[str]]) -> Iterator[str]:
 
 def tables(runs: Runs) -> Iterator[str]:
     rows = [row for row in ROWS if row.measure in runs]
-    subjects = [*PATHS, "rxe", "siw", "shared memory"]
+    subjects = [*PATHS, "rxe", "siw", "shared memory", "ibsim"]
     yield from markdown(
-        ["Measure", "Direct", "Engine", "rxe", "siw", "UCX shared memory"],
+        ["Measure", "Direct", "Engine", "rxe", "siw", "UCX shared memory", "ibsim"],
         [[row.title, *(figure(runs[row.measure].get(who)) for who in subjects)] for row in rows],
     )
     yield from markdown(

@@ -29,7 +29,7 @@ check_equal "each port has its own LID and GUID" "ACTIVE 4 0253:4800:0000:0003 A
     "$(softhca list --json | jq -r '.[] | select(.name == "left").ports[] | .state, .lid, .guid' | xargs)"
 check "the SA knows both" prints 'port_num\.*2$' -- saquery -C left -P 2 -t 10000 NR 5
 check "each has its own agents" prints '^Lid:\.*7$' '^LocalPort:\.*2$' -- \
-    smpquery -C left -P 2 -t 10000 -D portinfo 0,6
+    smpquery -C left -P 2 -t 10000 -D portinfo 0,2,6
 
 check "RC runs on the second" on_second_port ibv_rc_pingpong -c -n 50 -g 0
 check "and so does UD" on_second_port ibv_ud_pingpong -c -n 50

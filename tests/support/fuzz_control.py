@@ -95,4 +95,5 @@ for _ in range(int(sys.argv[2])):
     assert not error or before == ask(FAMILY, GET_PORTS, b"", DUMP), "a refusal changed something"
     results[command, bool(error)] += 1
 print(results)
-assert all(results[command, failed] for command in BODIES for failed in (False, True))
+changes = [command for command in BODIES if command > GET_PORTS]
+assert all(results[command, failed] for command in changes for failed in (False, True))

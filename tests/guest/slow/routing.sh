@@ -58,6 +58,15 @@ for engine in minhop updn ftree dfsssp; do
 done
 
 load_tree >/dev/null
+guid=$(link_field softhca0 guid | tr -d :)
+printf '%s\n' 'Default=0x7fff : ALL=full;' "own=0x1, indx0 : 0x${guid#0x}=full;" >partitions
+check "opensm gives one port a partition of its own" start_opensm -P partitions
+check_fails "its packets do not reach the others" failed \
+    perfquery -C softhca0 -t 200 "$(link_field softhca1 lid)" 1
+check "since the last switch keeps them in" test "$(counter leaf3:2 PortXmitConstraintErrors)" -gt 0
+stop_opensm
+
+load_tree >/dev/null
 echo 'Default=0x7fff, ipoib : ALL=full;' >partitions
 check "opensm starts again" start_opensm -P partitions
 check "MPI gets the right data while a spine is lost" survives_spine mpi

@@ -1,0 +1,89 @@
+# SPDX-License-Identifier: MIT
+"""The time from a topology file to SUBNET UP, with softhca and with ibsim."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+# The hosts of a fat tree of 64-port switches that has so many nodes in all.
+HOSTS = {600: 566, 5000: 4552}
+
+
+def softhca(*arguments: str) -> str:
+    return subprocess.run(
+        ["softhca", *arguments], capture_output=True, text=True, check=True
+    ).stdout
+
+
+@contextmanager
+def tree(nodes: int) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "tree.net")
+        file.write_text(softhca("topo", "fat-tree", "--hosts", str(HOSTS[nodes]), "--radix", "64"))
+        yield file
+
+
+@contextmanager
+def with_softhca(file: Path) -> Iterator[dict[str, str]]:
+    softhca("topo", "load", str(file))
+    try:
+        yield {}
+    finally:
+        softhca("topo", "reset")
+
+
+@contextmanager
+def with_ibsim(file: Path) -> Iterator[dict[str, str]]:
+    """Gives the environment of a client, which attaches where softhca0 would be."""
+    text = file.read_text()
+    ports = [int(count) + 1 for count in re.findall(r"^(?:Switch|Ca)\s+(\d+)", text, re.M)]
+    limits = ["-N", len(ports), "-S", text.count("\nSwitch"), "-P", sum(ports)]
+    command = ["stdbuf", "-oL", "ibsim", "-s", "-n", *map(str, limits), str(file)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as ibsim:
+        try:
+            if not any(b"simulator ready" in line for line in ibsim.stdout or []):
+                sys.exit("ibsim did not start")
+            yield {
+                "LD_PRELOAD": str(next(Path("/usr/lib").glob("*/umad2sim/libumad2sim.so"))),
+                "SIM_HOST": re.findall(r'^Ca\s+\d+\s+"([^"]+)"', text, re.M)[0],
+            }
+        finally:
+            ibsim.kill()
+
+
+def seconds(nodes: int, subject: str) -> float:
+    with tree(nodes) as file:
+        folder, log = file.parent, file.with_name("log")
+        start = time.monotonic()
+        with (with_ibsim if subject == "ibsim" else with_softhca)(file) as client:
+            own = {"OSM_CACHE_DIR": str(folder), "OSM_TMP_DIR": str(folder)}
+            command = ["opensm", "--once", "--timeout", "2000", "--log_file", str(log)]
+            subprocess.run(
+                command, env=os.environ | own | client, cwd=folder, capture_output=True, check=True
+            )
+            taken = time.monotonic() - start
+        given = [line for line in (folder / "guid2lid").read_text().splitlines() if line]
+        if "SUBNET UP" not in log.read_text() or len(given) != nodes:
+            sys.exit(f"{log.read_text()}opensm found {len(given)} of {nodes} nodes with {subject}")
+    return taken
+
+
+def free_kib() -> int:
+    """With the free pages that each CPU keeps for itself."""
+    zones = Path("/proc/zoneinfo").read_text()
+    pages = sum(map(int, re.findall(r"(?:nr_free_pages|count:)\s+(\d+)", zones)))
+    return pages * os.sysconf("SC_PAGESIZE") // 1024
+
+
+def kib_for_each_ca(_subject: str) -> float:
+    """All that loading takes from the kernel, with the switches, for each CA."""
+    with tree(5000) as file:
+        before = free_kib()
+        with with_softhca(file):
+            return (before - free_kib()) / HOSTS[5000]
