@@ -9,11 +9,12 @@ import select
 import socket
 import subprocess
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from . import qemu
+from .host import in_background
 
 CHUNK = 1 << 16
 POLL_SECONDS = 0.05
@@ -27,19 +28,24 @@ def write_all(descriptor: int, data: bytes) -> None:
             data = data[os.write(descriptor, data) :]
 
 
-def in_background(action: Callable[..., None], *arguments: object) -> threading.Thread:
-    thread = threading.Thread(target=action, args=arguments, daemon=True)
-    thread.start()
-    return thread
-
-
 class Guest:
-    """Besides the guest's own reports there are "timeout", "exit" when QEMU has ended, and
-    "hangup" when nothing reads the command's output any more.
+    """Besides the guest's own reports there are "timeout", "exit" when QEMU has ended, "hangup"
+    when nothing reads the command's output any more, "off" when its power is to be cut, and "dump"
+    when another guest has timed out.
+
+    `overhear` sees each of the guest's reports first, and keeps those for which it returns True.
     """
 
-    def __init__(self, command: list[str], work: Path, terminal: bool) -> None:
+    def __init__(
+        self,
+        command: list[str],
+        work: Path,
+        terminal: bool,
+        inherited: Sequence[int] = (),
+        overhear: Callable[[str], bool] = lambda report: False,
+    ) -> None:
         self.work = work
+        self.overhear = overhear
         self.reports: queue.SimpleQueue[str] = queue.SimpleQueue()
         self.stopped = threading.Event()
         self.relays: list[threading.Thread] = []
@@ -53,7 +59,7 @@ class Guest:
                 stdin=None if terminal else subprocess.PIPE,
                 stdout=None if terminal else log,
                 stderr=log,
-                pass_fds=[far_end.fileno()],
+                pass_fds=[far_end.fileno(), *inherited],
                 bufsize=0,
             )
         in_background(self.read_reports)
@@ -61,7 +67,8 @@ class Guest:
     def read_reports(self) -> None:
         with suppress(OSError), self.control.makefile(errors="replace") as lines:
             for line in lines:
-                self.reports.put(line.rstrip("\n"))
+                if not self.overhear(report := line.rstrip("\n")):
+                    self.reports.put(report)
         self.reports.put("exit")
 
     def next_report(self, seconds: int) -> tuple[str, str]:
@@ -72,10 +79,22 @@ class Guest:
             return "timeout", ""
         return word, details
 
+    def send(self, line: str) -> None:
+        with suppress(OSError):
+            self.control.sendall(f"{line}\n".encode())
+
+    def cut_power(self) -> None:
+        """Whoever watches the guest stops it."""
+        self.reports.put("off")
+
+    def end_input(self) -> None:
+        """For a guest whose streams are not connected."""
+        if self.process.stdin and not self.stopped.is_set():
+            self.process.stdin.close()
+
     def log_state(self) -> None:
         """Has the guest write what it is stuck in to the kernel log."""
-        with suppress(OSError):
-            self.control.sendall(b"dump\n")
+        self.send("dump")
         self.next_report(5)
 
     def connect_streams(self) -> None:

@@ -8,7 +8,8 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -50,6 +51,12 @@ def output(name: str | Path, *arguments: str | Path, failure: str = "") -> bytes
 
 def text(name: str | Path, *arguments: str | Path, failure: str = "") -> str:
     return os.fsdecode(output(name, *arguments, failure=failure)).strip()
+
+
+def in_background(action: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=action, args=arguments, daemon=True)
+    thread.start()
+    return thread
 
 
 @contextmanager

@@ -15,9 +15,10 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
-from . import host, kernels
+from . import host, kernels, network
 from .host import Failure
 from .kernels import Kernel
 from .options import Options
@@ -27,6 +28,8 @@ BOOT_DRIVERS = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay",
 DECOMPRESSORS = {".xz": "xz", ".zst": "zstd", ".gz": "gzip"}
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 PROVIDER = "/run/softhca/lib/libsofthca"
+REMOTE_SHELL = "/run/softhca/bin/rsh"
+CABLE_PORT = 4790
 
 
 def write(path: Path, content: str) -> None:
@@ -60,14 +63,30 @@ def environment(options: Options, products: Products) -> list[str]:
         f"RDMAV_DRIVERS={PROVIDER}",
         f"SOFTHCA_GUEST={options.kernel}",
         *products.variables,
+        *(cluster_variables(options) if options.hosts else []),
         *(f"{name}={value}" for name, value in os.environ.items() if name.startswith("SOFTHCA_")),
         *options.variables,
+    ]
+
+
+def cluster_variables(options: Options) -> list[str]:
+    """After the first come the launchers of Open MPI 4, Open MPI 5 and MPICH."""
+    return [
+        f"SOFTHCA_HOSTS={options.hosts}",
+        f"OMPI_MCA_plm_rsh_agent={REMOTE_SHELL}",
+        f"PRTE_MCA_plm_ssh_agent={REMOTE_SHELL}",
+        "HYDRA_LAUNCHER=rsh",
+        f"HYDRA_LAUNCHER_EXEC={REMOTE_SHELL}",
     ]
 
 
 def home() -> str:
     """The user's own, since only root may read the host's /root."""
     return os.environ.get("HOME") or "/root"
+
+
+def assignments(settings: dict[str, str]) -> str:
+    return "".join(f"{name}={shlex.quote(value)}\n" for name, value in settings.items())
 
 
 def add_job(root: Path, options: Options, products: Products) -> None:
@@ -79,17 +98,58 @@ def add_job(root: Path, options: Options, products: Products) -> None:
         "directory": os.getcwd(),
         "home": home(),
     }
-    lines = [f"{name}={shlex.quote(value)}" for name, value in settings.items()]
-    lines.append(shlex.join(["set", "--", *environment(options, products), *options.command]))
-    write(root / "softhca/job", "\n".join(lines) + "\n")
+    command = shlex.join(["set", "--", *environment(options, products), *options.command])
+    write(root / "softhca/job", f"{assignments(settings)}{command}\n")
 
     (root / "softhca/shares").mkdir()
     for number, share in enumerate(options.shares):
         (root / "softhca/shares" / share_tag(number)).symlink_to(share)
-    write(root / "additions/etc/hosts", "127.0.0.1 localhost guest\n::1 localhost\n")
+    names = "".join(f"{network.address_of(n)} {network.name_of(n)}\n" for n in range(options.hosts))
+    write(root / "additions/etc/hosts", f"127.0.0.1 localhost guest\n::1 localhost\n{names}")
     # This hides the host's file of the same name, whose settings are for the host's own softhca.
-    setting = "" if options.hcas is None else f"options softhca hcas={options.hcas}\n"
+    parameters = [] if options.hcas is None else [f"hcas={options.hcas}"]
+    parameters += [f"host={options.number}"] if options.hosts else []
+    parameters += ["sm=0"] if options.cabled else []
+    setting = "".join(f"options softhca {parameter}\n" for parameter in parameters)
     write(root / "additions/etc/modprobe.d/softhca.conf", setting)
+
+
+def cable_ends(options: Options) -> tuple[int | None, int | None]:
+    """The hosts at whose addresses this one listens and connects."""
+    if options.cables == "ring":
+        return options.number, (options.number - 1) % options.hosts
+    if options.cables == "star":
+        return (None, 0) if options.number else (0, None)
+    return None, None
+
+
+def add_cluster(root: Path, options: Options, products: Products, key: Path) -> None:
+    """Adds guest/join, its settings and its programs. The first guest makes the key for all."""
+    here = root / "softhca"
+    listen, connect = (
+        "" if end is None else f"{network.name_of(end)}:{CABLE_PORT}" for end in cable_ends(options)
+    )
+    settings = {
+        "name": network.name_of(options.number),
+        "address": f"{network.address_of(options.number)}/24",
+        "mtu": str(network.MTU),
+        "hosts": " ".join(map(network.name_of, range(options.hosts))),
+        "listen": listen,
+        "connect": connect,
+        "cable_timeout": f"{options.cable_timeout}s",
+        "opensm": host.program("opensm") if options.cabled and not options.number else "",
+        "python": os.path.realpath(sys.executable),
+        "kernel": options.kernel,
+    }
+    write(here / "cluster", assignments(settings))
+    for name in "join", "serve", "bin/on", "bin/power":
+        shutil.copyfile(host.SCRIPTS / "guest" / Path(name).name, here / name)
+        (here / name).chmod(0o755)
+    (here / "bin/rsh").symlink_to("on")
+    if options.load:
+        if not key.exists():
+            host.output(products.command, "cable", "keygen", key)
+        shutil.copyfile(key, here / "cable.key")
 
 
 def share_tag(number: int) -> str:

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -20,6 +20,9 @@ MOST_CPUS = 255
 # Each takes a slot of the guest's PCI bus.
 MOST_SHARES = 16
 LEAST_MEMORY_MIB = 256
+MOST_HOSTS = 16
+# An emulated guest on a busy machine can be silent for longer than a real host.
+CABLE_SECONDS = 30
 
 # In the layout of the softhca command's help, from which the man page and the completion are made.
 HELP = """\
@@ -38,17 +41,26 @@ Options:
   --hcas N                    How many HCAs there are (2)
   --no-load                   Do not load softhca; modprobe softhca does so later
   --timeout SECONDS           End COMMAND after this long (600; with 0, or a shell, never)
+  --hosts N                   Boot N guests, host0 and up, in one subnet; COMMAND runs on host0
+  --cables star|ring|none     How their switches are joined (star, around host0)
+  --cable-timeout SECONDS     The silence after which a cable's link goes down (30)
   --build TARGET              In a checkout, build this too: examples, or a path under build/
 
 Examples:
   softhca vm -- ibv_devinfo
   softhca vm --share build -- ctest --test-dir build --output-junit junit.xml
   softhca vm --kernel newest --hcas 8 --cpus 4
+  softhca vm --hosts 2 --kernel 6.1,newest -- on host1 uname -r
+  softhca vm --hosts 2 -- softhca run -- mpirun -H host0,host1 ./app
 
 COMMAND runs as root in the current directory, with no network. The guest sees the host's files,
 and what it writes outside a shared directory is discarded. Input, output and the exit status are
 COMMAND's, but the status is 124 after a timeout, and 125 after a kernel warning or a failure to
 build or boot. The default kernel is 6.1 on Debian 12, 6.12 on Debian 13, and otherwise the host's.
+
+Several guests have a network that reaches only each other, and KERNEL may be a list with commas.
+There "on HOST COMMAND..." runs a command on another guest, "power off HOST" crashes one, and
+"power on HOST" boots it again.
 
 Variables named SOFTHCA_* are passed on. SOFTHCA_VM_ACCEL is kvm or tcg (default: kvm if it works).
 SOFTHCA_VM_LOG names a file in which to keep the kernel log. SOFTHCA_VM_MEMORY is the default of
@@ -62,6 +74,8 @@ other build. COMMAND itself is built if it is one of the checkout's programs.
 
 @dataclass(frozen=True)
 class Options:
+    """Those of one guest."""
+
     kernel: str
     parameters: list[str]
     arch: str
@@ -77,6 +91,15 @@ class Options:
     command: list[str]
     # Whether the guest gets this terminal, and not pipes.
     terminal: bool
+    # How many guests there are, or 0 for a lone one with no network; and which of them this is.
+    hosts: int
+    number: int
+    cables: str
+    cable_timeout: int
+
+    @property
+    def cabled(self) -> bool:
+        return self.cables != "none"
 
 
 class Parser(argparse.ArgumentParser):
@@ -138,9 +161,37 @@ def variable(value: str) -> str:
     return value if equals else f"{name}={os.environ[name]}"
 
 
-def parse(arguments: list[str]) -> Options:
+def kernels_of(given: argparse.Namespace) -> list[str]:
+    """One for each guest. The last of a list serves the rest."""
+    if given.kernel is None:
+        names = [kernels.default(given.arch)]
+    else:
+        names = [given.kernel] if os.path.exists(given.kernel) else given.kernel.split(",")
+    count = given.hosts or 1
+    if len(names) > count:
+        raise Failure(f"--kernel names {len(names)} kernels, which needs --hosts {len(names)}")
+    return [kernel_name(name) for name in names + names[-1:] * (count - len(names))]
+
+
+def cables_of(given: argparse.Namespace) -> str:
+    if not given.hosts:
+        if given.cables or given.cable_timeout:
+            raise Failure("--cables and --cable-timeout need --hosts")
+        return "none"
+    if given.arch != host.ARCH:
+        raise Failure(f"--hosts needs guests of this host's architecture, {host.ARCH}")
+    cables: str = given.cables or ("none" if given.no_load else "star")
+    if cables != "none" and (given.no_load or given.hcas == 0):
+        raise Failure("a subnet needs softhca loaded and an HCA for opensm; use --cables none")
+    if cables == "ring" and given.hosts < 3:
+        raise Failure("a ring needs --hosts 3 or more")
+    return cables
+
+
+def parse(arguments: list[str]) -> list[Options]:
+    """Gives the options of each guest."""
     parser = Parser(allow_abbrev=False)
-    parser.add_argument("--kernel", type=kernel_name)
+    parser.add_argument("--kernel")
     parser.add_argument("--append", action="append", default=[])
     parser.add_argument("--arch", type=str.lower, choices=["amd64", "arm64"], default=host.ARCH)
     parser.add_argument("--share", type=shared_directory, action="append", default=[])
@@ -152,12 +203,17 @@ def parse(arguments: list[str]) -> Options:
     parser.add_argument("--hcas", type=whole_number(0, MOST_HCAS))
     parser.add_argument("--no-load", action="store_true")
     parser.add_argument("--timeout", type=whole_number(0, 10**9, "whole seconds"))
+    parser.add_argument("--hosts", type=whole_number(1, MOST_HOSTS))
+    parser.add_argument("--cables", type=str.lower, choices=["star", "ring", "none"])
+    parser.add_argument("--cable-timeout", type=whole_number(1, 3600, "1 to 3600 whole seconds"))
     parser.add_argument("--build", action="append", default=[])
     parser.add_argument("command", nargs=argparse.REMAINDER)
     given = parser.parse_args(arguments)
 
     command = given.command[1:] if given.command[:1] == ["--"] else given.command
-    kernel = kernels.default(given.arch) if given.kernel is None else given.kernel
+    names = kernels_of(given)
+    # A scan for leaks takes time in proportion to the memory.
+    memories = [given.memory or ("2G" if name == "debug" else "4G") for name in names]
     # An outer directory is mounted before those inside it.
     shares = sorted(set(given.share))
     if len(shares) > MOST_SHARES:
@@ -165,15 +221,14 @@ def parse(arguments: list[str]) -> Options:
     accel = os.environ.get("SOFTHCA_VM_ACCEL", "").strip().lower()
     if accel not in ("", "kvm", "tcg"):
         raise Failure(f"SOFTHCA_VM_ACCEL must be kvm or tcg, not '{accel}'")
-    return Options(
-        kernel=kernel,
+    first = Options(
+        kernel=names[0],
         parameters=given.append,
         arch=given.arch,
         shares=shares,
         variables=given.env,
         cpus=given.cpus,
-        # A scan for leaks takes time in proportion to the memory.
-        memory=given.memory or ("2G" if kernel == "debug" else "4G"),
+        memory=memories[0],
         hcas=given.hcas,
         load=not given.no_load,
         timeout=given.timeout if given.timeout is not None else 600 if command else 0,
@@ -181,4 +236,14 @@ def parse(arguments: list[str]) -> Options:
         accel=accel,
         command=command or ["bash"],
         terminal=not command and os.isatty(0) and sys.stdout.isatty(),
+        hosts=given.hosts or 0,
+        number=0,
+        cables=cables_of(given),
+        cable_timeout=given.cable_timeout or CABLE_SECONDS,
     )
+    # The others only wait for the end of their input.
+    other = replace(first, command=["cat"], terminal=False, timeout=0, targets=[])
+    return [first] + [
+        replace(other, number=number, kernel=names[number], memory=memories[number])
+        for number in range(1, len(names))
+    ]
