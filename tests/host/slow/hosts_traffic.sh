@@ -4,12 +4,13 @@
 # timeout: 1200
 # shellcheck source=tests/support/hosts.sh
 . "$(dirname "$0")/../../support/hosts.sh"
-move_to_guests --hosts 2 --kernel 6.1,newest --timeout 900 --build examples/mpi/mpi_exchange
+move_to_guests --hosts 2 --kernel 6.1,newest --timeout 900 \
+    --build examples/mpi/mpi_exchange --build tests/guest/programs/mpich_exchange
 # shellcheck source=tests/support/consumers/lib.sh
 . "$(dirname "$0")/../../support/consumers/lib.sh"
 # shellcheck source=tests/support/consumers/nvmeof.sh
 . "$top/tests/support/consumers/nvmeof.sh"
-require ibv_rc_pingpong ib_send_bw ucx_perftest mpirun.openmpi rping mckey rdma
+require ibv_rc_pingpong ib_send_bw ucx_perftest mpirun.openmpi mpiexec.mpich rping mckey rdma
 
 rounds=50
 size=65536
@@ -58,7 +59,7 @@ use_disk() {
         cmp "$data" "$data.back" && cmp -n $round_bytes "$data" "$scratch/nvmeof.disk"
 }
 
-plan 19
+plan 20
 check "the kernels differ" test "$(uname -r)" != "$(on host1 uname -r || uname -r)"
 check_pingpong 20000 ibv_rc_pingpong -c -e
 check_pingpong 4096 ibv_srq_pingpong -c -e -q 4
@@ -74,11 +75,13 @@ check "ib_send_bw on 64 QPs, both ways" \
 check "a connection within a host keeps the direct path" mostly_direct within_host
 
 check "UCX" crosses $((rounds * size)) host1 host0 run_pair --port 13337 --timeout 120 \
-    softhca run -- ucx_perftest -- \
+    softhca run ucx_perftest -- \
     on host1 softhca run -- ucx_perftest host0 -f -w 10 -t tag_bw -s $size -n $rounds
-check "MPI's messages, collectives and one-sided operations are verified" \
+check "Open MPI's messages, collectives and one-sided operations are verified" \
     crosses $((4 * size)) host1 host0 timeout 300 \
     softhca run -- mpirun.openmpi -H host0,host1 "$BUILD/examples/mpi/mpi_exchange" $size
+check "and MPICH's" crosses $((4 * size)) host1 host0 timeout 300 \
+    softhca run -- mpiexec.mpich -hosts host0,host1 -n 2 mpich_exchange $size
 
 check "IPoIB carries ping" give_addresses
 check "rping validates its data" crosses $((rounds * 4000)) host1 host0 \
