@@ -12,7 +12,7 @@
 #include "transport/engine.h"
 #include "transport/kick.h"
 
-static unsigned int hcas = 2;
+static unsigned int hcas = 2, host_number;
 
 /* The kernel's own parser would read 010 as octal. */
 static int set_number(const char *text, const struct kernel_param *parameter)
@@ -27,6 +27,9 @@ static int set_number(const char *text, const struct kernel_param *parameter)
 
 module_param_call(hcas, set_number, param_get_uint, &hcas, 0444);
 MODULE_PARM_DESC(hcas, "HCAs to add at load, from softhca0 up (default 2)");
+
+module_param_call(host, set_number, param_get_uint, &host_number, 0444);
+MODULE_PARM_DESC(host, "This host's number in a subnet of several, up to 65535 (default 0)");
 
 static bool sm = true;
 module_param(sm, bool, 0444);
@@ -97,6 +100,8 @@ static int __init start_subnet(void)
 	int err;
 
 	host->first_hcas = hcas;
+	host->number = host_number;
+	host->named = host_number;
 	mutex_init(&host->lock);
 	INIT_LIST_HEAD(&host->hcas);
 
@@ -109,6 +114,9 @@ static int __init start_subnet(void)
 	err = softhca_faults_init(&host->faults, &host->subnet);
 	if (err)
 		goto err_mad;
+	err = softhca_remotes_init(&host->remotes, &host->subnet);
+	if (err)
+		goto err_faults;
 
 	mutex_lock(&host->lock);
 	err = softhca_topology_reset(host);
@@ -118,6 +126,8 @@ static int __init start_subnet(void)
 
 	pr_err("cannot add the first HCAs: %pe\n", ERR_PTR(err));
 	remove_nodes();
+	softhca_remotes_exit(&host->remotes);
+err_faults:
 	softhca_faults_exit(&host->faults);
 err_mad:
 	softhca_mad_exit(&host->manager);
@@ -129,6 +139,7 @@ err_subnet:
 static void stop_subnet(void)
 {
 	remove_nodes();
+	softhca_remotes_exit(&host->remotes);
 	softhca_faults_exit(&host->faults);
 	softhca_mad_exit(&host->manager);
 	softhca_subnet_cleanup(&host->subnet);
@@ -140,6 +151,10 @@ static int __init softhca_init(void)
 
 	if (hcas > SOFTHCA_MAX_HCAS) {
 		pr_err("hcas=%u, but the switch has %d ports\n", hcas, SOFTHCA_MAX_HCAS);
+		return -EINVAL;
+	}
+	if (host_number > U16_MAX) {
+		pr_err("host=%u, but the most is %u\n", host_number, U16_MAX);
 		return -EINVAL;
 	}
 	host = kzalloc(sizeof(*host), GFP_KERNEL);

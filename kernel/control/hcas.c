@@ -139,6 +139,8 @@ static void power_on(struct softhca_hca *hca)
 	/* Pairs with softhca_path_owner(), whose loads depend on it. */
 	smp_store_release(&node->owner, hca);
 	softhca_node_power_on(node);
+	/* An SM may have opened the device already. */
+	softhca_sm_elect(node->subnet->manager, false);
 	softhca_subnet_unlock(node->subnet);
 }
 

@@ -6,17 +6,21 @@
 #include "faults/faults.h"
 #include "mad/manager.h"
 #include "objects/hca.h"
+#include "remote/remote.h"
 
 struct softhca_host {
 	struct softhca_subnet subnet;
 	struct softhca_faults faults;
 	struct softhca_manager manager;
+	struct softhca_remotes remotes;
+	u16 number;			/* in every GUID that it makes */
 	unsigned int first_hcas;	/* how many a fresh subnet has */
 
 	/* Held over each addition and removal of a node. It comes before the subnet lock. */
 	struct mutex lock;
 	struct list_head hcas;
-	u32 last_serial;		/* in the GUIDs of the HCA that was added last */
+	bool named;			/* descriptions start with the host's name */
+	u16 last_serial;		/* in the GUIDs of the HCA that was added last */
 	bool loaded;			/* the topology came from user space */
 };
 
@@ -38,6 +42,9 @@ void softhca_assert_lock_order(struct softhca_hca *hca);
 int softhca_topology_add_hca(struct softhca_host *host, const char *name, u8 ports);
 /* Replace every node by one switch and the first HCAs. */
 int softhca_topology_reset(struct softhca_host *host);
+/* Make the descriptions that nobody has changed start with the host's name. */
+void softhca_topology_name_host(struct softhca_host *host);
+__be64 softhca_switch_guid(u16 host);
 
 struct softhca_new_hca {
 	struct softhca_node *node;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The netlink family, and its commands that change one port or one HCA. */
+/* The netlink family, and its commands that change one port, HCA or cable. */
 
 #include <linux/module.h>
 
@@ -21,7 +21,9 @@ static struct softhca_node *find_node(struct genl_info *info)
 		node = softhca_node_find(&host->subnet, cpu_to_be64(nla_get_u64(guid)), &port);
 	if (!node)
 		NL_SET_ERR_MSG(info->extack, "no node has that GUID");
-	return node;
+	else if (node->stands_in)
+		NL_SET_ERR_MSG(info->extack, "that switch is another host's");
+	return node && !node->stands_in ? node : NULL;
 }
 
 static struct softhca_port *find_port(struct genl_info *info)
@@ -181,8 +183,35 @@ static int add_hca(struct genl_info *info)
 	return softhca_topology_add_hca(host, nla_data(name), ports);
 }
 
+static int add_cable(struct genl_info *info)
+{
+	struct nlattr **attrs = info->attrs;
+	struct softhca_peer peer;
+
+	if (!attrs[SOFTHCA_A_SOCKET] || !attrs[SOFTHCA_A_HOST] || !attrs[SOFTHCA_A_DESCRIPTION] ||
+	    !attrs[SOFTHCA_A_ADDRESS] || !attrs[SOFTHCA_A_TIMEOUT])
+		return softhca_refuse_request(info->extack, "the cable lacks an attribute");
+	if (nla_get_u32(attrs[SOFTHCA_A_SOCKET]) > INT_MAX)
+		return -EBADF;
+	peer = (struct softhca_peer){
+		.host = nla_get_u16(attrs[SOFTHCA_A_HOST]),
+		.guid = softhca_switch_guid(nla_get_u16(attrs[SOFTHCA_A_HOST])),
+		.name = nla_data(attrs[SOFTHCA_A_DESCRIPTION]),
+		.address = nla_data(attrs[SOFTHCA_A_ADDRESS]),
+		.timeout_ms = nla_get_u32(attrs[SOFTHCA_A_TIMEOUT]),
+	};
+	if (peer.host == host->number)
+		return softhca_refuse_request(info->extack, "both hosts have the same number");
+	if (peer.timeout_ms < SOFTHCA_MIN_CABLE_TIMEOUT || peer.timeout_ms > SOFTHCA_MAX_CABLE_TIMEOUT)
+		return softhca_refuse_request(info->extack, "the timeout is out of range");
+
+	softhca_topology_name_host(host);
+	return softhca_remote_open(&host->remotes, nla_get_u32(attrs[SOFTHCA_A_SOCKET]), &peer);
+}
+
 static int change_nodes(struct sk_buff *skb, struct genl_info *info)
 {
+	struct nlattr *number = info->attrs[SOFTHCA_A_HOST];
 	int err = 0;
 
 	mutex_lock(&host->lock);
@@ -190,6 +219,10 @@ static int change_nodes(struct sk_buff *skb, struct genl_info *info)
 		err = add_hca(info);
 	else if (info->genlhdr->cmd == SOFTHCA_CMD_LOAD)
 		err = softhca_load_topology(host, info);
+	else if (info->genlhdr->cmd == SOFTHCA_CMD_ADD_CABLE)
+		err = add_cable(info);
+	else if (info->genlhdr->cmd == SOFTHCA_CMD_REMOVE_CABLES)
+		softhca_remote_close(&host->remotes, number ? nla_get_u16(number) : -1);
 	else if (host->loaded)
 		err = softhca_topology_reset(host);
 	mutex_unlock(&host->lock);
@@ -215,6 +248,8 @@ static const struct genl_small_ops commands[] = {
 	{ .cmd = SOFTHCA_CMD_ADD_HCA, .doit = change_nodes, .flags = GENL_ADMIN_PERM },
 	{ .cmd = SOFTHCA_CMD_LOAD, .doit = change_nodes, .flags = GENL_ADMIN_PERM },
 	{ .cmd = SOFTHCA_CMD_RESET, .doit = change_nodes, .flags = GENL_ADMIN_PERM },
+	{ .cmd = SOFTHCA_CMD_ADD_CABLE, .doit = change_nodes, .flags = GENL_ADMIN_PERM },
+	{ .cmd = SOFTHCA_CMD_REMOVE_CABLES, .doit = change_nodes, .flags = GENL_ADMIN_PERM },
 };
 
 static struct genl_family family __ro_after_init = {

@@ -30,6 +30,10 @@ const struct nla_policy softhca_policy[SOFTHCA_A_END] = {
 	[SOFTHCA_A_NEW_CABLE] = { .type = NLA_NESTED },
 	[SOFTHCA_A_INDEX] = { .type = NLA_U32 },
 	[SOFTHCA_A_PEER_INDEX] = { .type = NLA_U32 },
+	[SOFTHCA_A_SOCKET] = { .type = NLA_U32 },
+	[SOFTHCA_A_HOST] = { .type = NLA_U16 },
+	[SOFTHCA_A_ADDRESS] = { .type = NLA_NUL_STRING, .len = SOFTHCA_MAX_ADDRESS },
+	[SOFTHCA_A_TIMEOUT] = { .type = NLA_U32 },
 };
 
 int softhca_parse_limits(struct nlattr **attrs, struct softhca_port_limits *limits,

@@ -25,6 +25,12 @@ static int put_hca_name(struct sk_buff *skb, const struct softhca_node *node)
 	return nla_put_string(skb, SOFTHCA_A_HCA, name);
 }
 
+static int put_host(struct sk_buff *skb, const struct softhca_node *node)
+{
+	return nla_put_u16(skb, SOFTHCA_A_HOST, softhca_remote_host(node)) ||
+	       nla_put_string(skb, SOFTHCA_A_ADDRESS, softhca_remote_address(node));
+}
+
 static int put_node(struct sk_buff *skb, const struct softhca_node *node)
 {
 	char description[SOFTHCA_MAX_DESCRIPTION + 1] = {};
@@ -38,7 +44,7 @@ static int put_node(struct sk_buff *skb, const struct softhca_node *node)
 	       nla_put_u16(skb, SOFTHCA_A_DEVICE, node->device_id) ||
 	       nla_put_string(skb, SOFTHCA_A_DESCRIPTION, description) ||
 	       (node->label && nla_put_string(skb, SOFTHCA_A_LABEL, node->label)) ||
-	       put_hca_name(skb, node);
+	       (node->stands_in ? put_host(skb, node) : put_hca_name(skb, node));
 }
 
 static int put_link(struct sk_buff *skb, const struct softhca_port *port)

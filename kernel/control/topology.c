@@ -1,13 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Which nodes the subnet has: those of a fresh load, added HCAs, or a whole new set. */
 
+#include <linux/utsname.h>
+
 #include "control/host.h"
 #include "mad/sm.h"
 
 #define FIRST_SWITCH_PORTS 128
+#define FIRST_SWITCH_NAME "softhca switch"
 
 /* Users' files name these GUIDs, so a fresh load always gives the same. */
 #define GUID_BASE ((u64)SOFTHCA_VENDOR_ID << 40)
+#define HOST_GUID_SHIFT 16
 #define SWITCH_GUID_BIT BIT_ULL(32)
 #define SECOND_PORT_GUID_BIT BIT_ULL(33)
 /*
@@ -16,6 +20,46 @@
  */
 #define NODE_GUID_BIT BIT_ULL(58)
 
+__be64 softhca_switch_guid(u16 host)
+{
+	return cpu_to_be64(GUID_BASE | SWITCH_GUID_BIT | (u64)host << HOST_GUID_SHIFT);
+}
+
+static void describe(struct softhca_host *host, char *description, const char *name)
+{
+	const char *own = utsname()->nodename;
+	size_t length = 0;
+
+	memset(description, 0, SOFTHCA_MAX_DESCRIPTION);
+	if (host->named)
+		length = scnprintf(description, SOFTHCA_MAX_DESCRIPTION, "%.*s ",
+				   (int)strcspn(own, "."), own);
+	strscpy(description + length, name, SOFTHCA_MAX_DESCRIPTION - length);
+}
+
+void softhca_topology_name_host(struct softhca_host *host)
+{
+	struct ib_device_modify change;
+	struct softhca_port *unused;
+	struct softhca_node *node;
+	struct softhca_hca *hca;
+
+	lockdep_assert_held(&host->lock);
+
+	host->named = true;
+	list_for_each_entry(hca, &host->hcas, node) {
+		describe(host, change.node_desc, hca->ibdev.name);
+		if (!strncmp(hca->ibdev.node_desc, hca->ibdev.name, IB_DEVICE_NODE_DESC_MAX))
+			ib_modify_device(&hca->ibdev, IB_DEVICE_MODIFY_NODE_DESC, &change);
+	}
+
+	softhca_subnet_lock(&host->subnet);
+	node = softhca_node_find(&host->subnet, softhca_switch_guid(host->number), &unused);
+	if (node && !strncmp(node->description, FIRST_SWITCH_NAME, sizeof(node->description)))
+		describe(host, node->description, FIRST_SWITCH_NAME);
+	softhca_subnet_unlock(&host->subnet);
+}
+
 /* A loaded topology may have our GUIDs already. */
 static void give_guids(struct softhca_host *host, struct softhca_node *node)
 {
@@ -23,7 +67,7 @@ static void give_guids(struct softhca_host *host, struct softhca_node *node)
 	u64 guid;
 
 	do {
-		guid = GUID_BASE | ++host->last_serial;
+		guid = GUID_BASE | (u64)host->number << HOST_GUID_SHIFT | ++host->last_serial;
 		node->guid = cpu_to_be64(guid | NODE_GUID_BIT);
 	} while (softhca_node_find(&host->subnet, node->guid, &unused) ||
 		 softhca_node_find(&host->subnet, cpu_to_be64(guid), &unused));
@@ -68,7 +112,7 @@ int softhca_topology_add_hca(struct softhca_host *host, const char *name, u8 por
 	node = softhca_node_create(subnet, SOFTHCA_NODE_CA, ports);
 	if (!node)
 		return -ENOMEM;
-	strscpy(node->description, name, sizeof(node->description));
+	describe(host, node->description, name);
 
 	softhca_subnet_lock(subnet);
 	err = find_free_ports(subnet, sockets, ports) < ports ? -ENOSPC : 0;
@@ -109,6 +153,7 @@ int softhca_topology_replace(struct softhca_host *host, struct list_head *nodes,
 	int err = 0;
 
 	softhca_hca_remove_all(host);
+	softhca_remote_close(&host->remotes, -1);
 
 	softhca_subnet_lock(subnet);
 	softhca_sm_elect(&host->manager, true);
@@ -150,18 +195,19 @@ int softhca_topology_reset(struct softhca_host *host)
 	node = softhca_node_create(&host->subnet, SOFTHCA_NODE_SWITCH, FIRST_SWITCH_PORTS);
 	if (!node)
 		return -ENOMEM;
-	node->guid = cpu_to_be64(GUID_BASE | SWITCH_GUID_BIT);
+	node->guid = softhca_switch_guid(host->number);
 	node->system_guid = node->guid;
 	node->ports[0].guid = node->guid;
-	strscpy(node->description, "softhca switch", sizeof(node->description));
+	describe(host, node->description, FIRST_SWITCH_NAME);
 	list_add(&node->list, &nodes);
 	softhca_topology_replace(host, &nodes, NULL, 0);
 
-	host->loaded = false;
 	host->last_serial = 0;
 	for (i = 0; i < host->first_hcas && !err; i++) {
 		snprintf(name, sizeof(name), SOFTHCA_DRIVER_NAME "%u", i);
 		err = softhca_topology_add_hca(host, name, 1);
 	}
+	/* A reset that failed can be tried again. */
+	host->loaded = err;
 	return err;
 }

@@ -99,18 +99,13 @@ void softhca_cable_disconnect(struct softhca_port *port)
 	call_srcu(&port->node->subnet->srcu, &cable->rcu, free_cable);
 }
 
-static bool is_willing(const struct softhca_port *port)
-{
-	return port->node->powered && !port->cut && !port->link.disabled;
-}
-
 /* Settle on the best width and speed that both ends allow, if there is one. */
 static bool train(struct softhca_port *port, const struct softhca_port *peer)
 {
 	u8 widths = port->link.widths_enabled & peer->link.widths_enabled;
 	u8 speeds = port->link.speeds_enabled & peer->link.speeds_enabled;
 
-	if (!is_willing(port) || !is_willing(peer) || !widths || !speeds)
+	if (!softhca_port_is_willing(port) || !softhca_port_is_willing(peer) || !widths || !speeds)
 		return false;
 	WRITE_ONCE(port->width, softhca_widest(widths));
 	WRITE_ONCE(port->speed, rounddown_pow_of_two(speeds));
@@ -120,12 +115,16 @@ static bool train(struct softhca_port *port, const struct softhca_port *peer)
 /* Returns whether anything happened that an SM should know. */
 static bool restart(struct softhca_port *port, bool up)
 {
+	/* The state of the real port is checked on its own host. */
+	enum ib_port_state first = port->node->stands_in ? IB_PORT_ACTIVE : IB_PORT_INIT;
 	bool was_up = softhca_port_is_up(port);
 
 	if (was_up)
 		softhca_port_count(port, SOFTHCA_PORT_LINK_DOWNED, 1);
 	softhca_port_set_mtu(port, port->limits.mtu);
-	softhca_port_set_state(port, up ? IB_PORT_INIT : IB_PORT_DOWN);
+	softhca_port_set_state(port, up ? first : IB_PORT_DOWN);
+	if (port->node->stands_in)
+		port->node->ops->retrained(port);
 	port->node->port_state_changed |= was_up || up;
 	return was_up || up;
 }
@@ -166,7 +165,7 @@ void softhca_link_set_limits(struct softhca_port *port, const struct softhca_por
 		return;
 	port->limits = *limits;
 	softhca_port_enable_all(port);
-	if (peer) {
+	if (peer && !peer->node->stands_in) {
 		peer->limits = *limits;
 		softhca_port_enable_all(peer);
 	}

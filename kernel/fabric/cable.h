@@ -62,6 +62,11 @@ int softhca_cable_connect(struct softhca_port *a, struct softhca_port *b);
 /* For a port whose link is down. It may have no cable. */
 void softhca_cable_disconnect(struct softhca_port *port);
 
+static inline bool softhca_port_is_willing(const struct softhca_port *port)
+{
+	return port->node->powered && !port->cut && !port->link.disabled;
+}
+
 /* Drop the link, and bring it back as far as INIT if nothing prevents that. */
 void softhca_link_retrain(struct softhca_port *port);
 /* These two set both ends, and retrain the link if that changes anything. */

@@ -187,6 +187,9 @@ static __always_inline bool cross_node(struct softhca_packet *packet, const stru
 		return deliver(packet, in, load, transit);
 	} else if (unlikely(packet->place.hops >= SOFTHCA_MAX_HOPS)) {
 		return drop(packet, in, SOFTHCA_PORT_RELAY_ERRORS, SOFTHCA_PORT_LOOPING, transit);
+	} else if (node->stands_in) {
+		node->ops->receive(in, packet, transit->run);
+		return false;
 	} else if (unlikely(load->multicast)) {
 		return replicate(packet, transit);
 	} else if (unlikely(dlid == SOFTHCA_PERMISSIVE_LID && softhca_packet_is_smp(packet))) {
@@ -344,4 +347,15 @@ bool softhca_fabric_send(struct softhca_port *port, struct softhca_packet *packe
 		carry(packet, &transit);
 	softhca_transit_end(&transit);
 	return !transit.withdrawn;
+}
+
+void softhca_fabric_accept(struct softhca_port *port, struct softhca_packet *packet,
+			   struct softhca_run *run)
+{
+	struct softhca_transit transit;
+
+	move_to(packet, port, true);
+	softhca_transit_begin(&transit, port->node->subnet, run);
+	enter(packet, NULL, &transit);
+	softhca_transit_end(&transit);
 }

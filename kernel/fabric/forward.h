@@ -21,6 +21,9 @@ struct softhca_transit {
  */
 bool softhca_fabric_send(struct softhca_port *port, struct softhca_packet *packet,
 			 struct softhca_run *run);
+/* Consume @packet, which has come from another host to its stand-in's @port. */
+void softhca_fabric_accept(struct softhca_port *port, struct softhca_packet *packet,
+			   struct softhca_run *run);
 
 /* In between these two, the nodes that are not yet removed stay. The second carries all. */
 void softhca_transit_begin(struct softhca_transit *transit, struct softhca_subnet *subnet,

@@ -48,6 +48,7 @@ enum softhca_packet_flags {
 	SOFTHCA_PKT_IMM = 1 << 2,
 	SOFTHCA_PKT_INVALIDATE = 1 << 3,
 	SOFTHCA_PKT_SOLICITED = 1 << 4,
+	SOFTHCA_PKT_PAGING = SOFTHCA_PKT_SOLICITED,	/* in an RNR NAK: a page is on its way */
 	SOFTHCA_PKT_ACK_REQUEST = 1 << 5,
 	SOFTHCA_PKT_GRH = 1 << 6,
 	SOFTHCA_PKT_ARMED = 1 << 7,		/* MigReq is clear */

@@ -17,13 +17,15 @@
 
 struct softhca_tables;
 
-/* For an HCA. */
+/* For an HCA, or a stand-in. */
 struct softhca_node_ops {
 	/* Consume a packet, with the @run that its sender gave, or NULL. May not sleep. */
 	void (*receive)(struct softhca_port *port, struct softhca_packet *packet,
 			struct softhca_run *run);
-	/* IB_EVENT_PORT_ACTIVE and the like. May not sleep. */
+	/* An HCA has this one: IB_EVENT_PORT_ACTIVE and the like. May not sleep. */
 	void (*event)(struct softhca_port *port, enum ib_event_type event);
+	/* A stand-in has this one, which runs under the subnet lock. */
+	void (*retrained)(struct softhca_port *port);
 };
 
 struct softhca_node {
@@ -33,6 +35,7 @@ struct softhca_node {
 	struct softhca_tables *tables;	/* a switch's */
 	u8 type;			/* enum softhca_node_type */
 	u8 port_count;
+	bool stands_in;			/* for the switch of another host */
 	bool inserted;
 	bool powered;
 	bool removed;			/* from then on, no queue takes a packet of it */

@@ -114,7 +114,7 @@ void softhca_port_event(struct softhca_port *port, enum ib_event_type event)
 
 	lockdep_assert_held(&node->subnet->lock);
 
-	if (node->ops && node->powered)
+	if (node->ops && node->ops->event && node->powered)
 		node->ops->event(port, event);
 }
 

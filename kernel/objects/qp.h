@@ -129,6 +129,7 @@ struct softhca_responder {
 	u64 read_pd;
 	bool read_checked;		/* its next burst has been, just now */
 	bool awaits_loans;		/* the backlog waits for lent responses */
+	unsigned int waiting;		/* in the backlog of a reliable QP */
 
 	struct softhca_page_fault *fault;	/* the latest */
 	struct softhca_credits kept;	/* for unreliable packets that wait behind it */

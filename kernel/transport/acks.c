@@ -176,8 +176,7 @@ static void take_nak(struct softhca_qp *qp, const struct softhca_packet *packet)
 	enum ib_wc_status status = IB_WC_REM_OP_ERR;
 
 	if ((packet->hdr.syndrome & SOFTHCA_AETH_KIND) == SOFTHCA_AETH_RNR) {
-		/* Without this hint, a page fault looks like a missing receive, as on hardware. */
-		if (packet->hints.vendor_err == SOFTHCA_CAUSE_NOT_MAPPED)
+		if (packet->hdr.flags & SOFTHCA_PKT_PAGING)
 			wait_for_page(qp);
 		else
 			wait_for_receive(qp, packet->hdr.syndrome & SOFTHCA_AETH_VALUE);

@@ -9,10 +9,9 @@
 #include "transport/transport.h"
 
 /* Gives a copy to each QP of @port that is attached, and leaves @packet to the caller. */
-static void deliver_multicast(struct softhca_port *port, struct softhca_packet *packet,
-			      struct softhca_run *run)
+static void deliver_multicast(struct softhca_hca *hca, struct softhca_port *port,
+			      struct softhca_packet *packet, struct softhca_run *run)
 {
-	struct softhca_hca *hca = port->node->owner;
 	struct softhca_mcast_member *member;
 	struct softhca_mcast_group *group;
 	struct softhca_packet *copy;
@@ -66,7 +65,7 @@ void softhca_engine_receive(struct softhca_port *port, struct softhca_packet *pa
 
 	rcu_read_lock();
 	if (unlikely(softhca_is_multicast(packet->hdr.dlid)))
-		deliver_multicast(port, packet, run);
+		deliver_multicast(port->node->owner, port, packet, run);
 	else
 		taken = deliver_unicast(port, packet, run);
 	rcu_read_unlock();
@@ -136,7 +135,7 @@ void softhca_send_datagram(struct softhca_qp *qp, struct softhca_packet *packet,
 	if (softhca_is_multicast(hdr->dlid)) {
 		packet->place.ingress = port->number;
 		rcu_read_lock();
-		deliver_multicast(port, packet, run);
+		deliver_multicast(qp->hca, port, packet, run);
 		rcu_read_unlock();
 	}
 	softhca_fabric_send(port, packet, run);

@@ -50,6 +50,8 @@ void softhca_send_nak(struct softhca_qp *qp, u32 psn, u8 syndrome, u32 vendor_er
 	if (!nak)
 		return;
 	nak->hints.vendor_err = vendor_err;
+	if ((syndrome & SOFTHCA_AETH_KIND) == SOFTHCA_AETH_RNR && vendor_err)
+		nak->hdr.flags |= SOFTHCA_PKT_PAGING;
 	softhca_send_to_peer(qp, nak, run);
 }
 

@@ -11,6 +11,8 @@
 
 /* Then other QPs get their turn, the requester among them. */
 #define RESPONSES_PER_STEP 8
+/* Far more than one requester has outstanding. But each new QP brings credits of its own. */
+#define MAX_BACKLOG 4096
 
 /* How far @psn is ahead of @base; negative for a duplicate. */
 static s32 psn_distance(u32 psn, u32 base)
@@ -278,8 +280,10 @@ static bool take(struct softhca_qp *qp, unsigned int *reads, struct softhca_run 
 
 	list_del(&packet->node);
 	if (softhca_qp_is_reliable(qp)) {
+		resp->waiting--;
 		if (likely(take_reliable(qp, packet, reads, run)))
 			return true;
+		resp->waiting++;
 		list_add(&packet->node, &resp->backlog);
 		return !await_loans(qp);
 	}
@@ -297,7 +301,7 @@ void softhca_responder_enqueue(struct softhca_qp *qp, struct softhca_packet *pac
 {
 	struct softhca_responder *resp = &qp->resp;
 
-	if (unlikely(qp->type == IB_QPT_XRC_INI)) {
+	if (unlikely(qp->type == IB_QPT_XRC_INI || resp->waiting == MAX_BACKLOG)) {
 		softhca_count(qp->hca, SOFTHCA_COUNT_DROP_INVALID);
 		softhca_consume(qp, packet, run);
 		return;
@@ -310,6 +314,7 @@ void softhca_responder_enqueue(struct softhca_qp *qp, struct softhca_packet *pac
 		softhca_end_read(qp, run);
 	}
 	list_add_tail(&packet->node, &resp->backlog);
+	resp->waiting += softhca_qp_is_reliable(qp);
 }
 
 void softhca_responder_clear(struct softhca_qp *qp, struct softhca_run *run)
@@ -320,6 +325,7 @@ void softhca_responder_clear(struct softhca_qp *qp, struct softhca_run *run)
 	list_for_each_entry_safe(packet, next, &resp->backlog, node)
 		softhca_consume(qp, packet, run);
 	INIT_LIST_HEAD(&resp->backlog);
+	resp->waiting = 0;
 	if (resp->read)
 		softhca_end_read(qp, run);
 }

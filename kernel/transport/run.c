@@ -125,6 +125,8 @@ void softhca_engine_run(struct softhca_run *run)
 		if (need_resched())
 			cond_resched();
 	}
+	if (unlikely(run->outlet))
+		run->outlet->flush(run->outlet);
 	memalloc_noio_restore(noio);
 }
 

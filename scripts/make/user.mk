@@ -75,7 +75,7 @@ $(PROVIDER_LINKS): | $(PROVIDER)
 	@ln -sfn $(notdir $(PROVIDER)) $@
 
 COMMAND_SOURCES := $(wildcard user/tools/*.cpp)
-$(eval $(call program,$(BUILD)/bin/softhca,command,$(COMMAND_SOURCES),-lfmt -lmnl))
+$(eval $(call program,$(BUILD)/bin/softhca,command,$(COMMAND_SOURCES),-lfmt -lmnl -lsodium))
 
 # The command looks for the guest runner where an installation has it.
 $(BUILD)/bin/softhca: | $(BUILD)/share/softhca/scripts

@@ -12,6 +12,8 @@
 
 #define SOFTHCA_CONTROL_FAMILY "softhca"
 #define SOFTHCA_CONTROL_VERSION 1
+/* Of all that crosses a cable to another host: the handshake, and then the frames. */
+#define SOFTHCA_CABLE_VERSION 1
 
 enum {
 	SOFTHCA_MAX_NODES = 32768,
@@ -22,11 +24,17 @@ enum {
 	SOFTHCA_MAX_DESCRIPTION = 64,		/* in bytes */
 	SOFTHCA_MAX_LABEL = 64,
 	SOFTHCA_MAX_RULES = 16,			/* on one port */
+	SOFTHCA_MAX_ADDRESS = 300,
+	SOFTHCA_MIN_CABLE_TIMEOUT = 1000,	/* in milliseconds */
+	SOFTHCA_MAX_CABLE_TIMEOUT = 3600000,
 };
 
 /* Each command's attributes; those in brackets are optional. */
 enum softhca_control_command {
-	/* A dump: NODE, TYPE, PORTS, SYSTEM, VENDOR, DEVICE, DESCRIPTION, [LABEL], [HCA]. */
+	/*
+	 * A dump: NODE, TYPE, PORTS, SYSTEM, VENDOR, DEVICE, DESCRIPTION, [LABEL], [HCA].
+	 * The switch at the far end of a cable to another host has one port, HOST and ADDRESS.
+	 */
 	SOFTHCA_CMD_GET_NODES = 1,
 	/*
 	 * [NODE], [DETAIL]. A dump: NODE, PORT, STATE, CUT, WIDTH, SPEED, MTU, their ACTIVE_
@@ -48,6 +56,16 @@ enum softhca_control_command {
 	SOFTHCA_CMD_LOAD,
 	/* If a topology was loaded, replaces it with that of a freshly loaded module. */
 	SOFTHCA_CMD_RESET,
+	/*
+	 * SOCKET, HOST, DESCRIPTION, ADDRESS, TIMEOUT: makes a cable of a connected stream
+	 * socket, whose peer is then trusted. EEXIST if that host has one. When the cable ends,
+	 * the socket is shut down, and its SO_ERROR is the cause: ETIMEDOUT (silence), ETIME
+	 * (the peer took nothing), EPROTO, ENOBUFS (it overran a window), ECONNABORTED
+	 * (removed here), or the socket's own error.
+	 */
+	SOFTHCA_CMD_ADD_CABLE,
+	/* [HOST] */
+	SOFTHCA_CMD_REMOVE_CABLES,
 };
 
 enum softhca_control_attribute {
@@ -83,6 +101,10 @@ enum softhca_control_attribute {
 	SOFTHCA_A_NEW_CABLE,		/* INDEX, PORT, PEER_INDEX, PEER_PORT, WIDTH, SPEED, [MTU] */
 	SOFTHCA_A_INDEX,		/* u32: which NEW_NODE, from 0 */
 	SOFTHCA_A_PEER_INDEX,		/* u32 */
+	SOFTHCA_A_SOCKET,		/* u32: a file descriptor */
+	SOFTHCA_A_HOST,			/* u16: the other module's parameter "host" */
+	SOFTHCA_A_ADDRESS,		/* string: only to be read back */
+	SOFTHCA_A_TIMEOUT,		/* u32: the silence that ends a cable, in milliseconds */
 	SOFTHCA_A_END
 };
 

@@ -133,7 +133,8 @@ public:
                 continue;
             if (rank(other) < rank(end))
                 std::swap(end, other);
-            bundles[{shapes_[end.node], shapes_[other.node], topology_.at(other).is_active()}]
+            bundles[{shapes_[end.node], shapes_[other.node],
+                     topology_.at(other).is_active() && topology_.at(end).is_active()}]
                 .push_back(end);
         }
 
@@ -155,13 +156,14 @@ public:
 private:
     /// Graphviz puts a cable's first end higher.
     std::pair<std::size_t, std::size_t> rank(const Place& place) const {
-        return {none - levels_[place.node], shapes_[place.node]};
+        return {topology_.nodes[place.node].remote ? none : none - levels_[place.node],
+                shapes_[place.node]};
     }
 
     std::string id(std::size_t index) const {
         const Node& node = topology_.nodes[index];
         const auto peers = peers_of(node);
-        if (lone_switch_ && node.is_switch())
+        if (lone_switch_ && node.is_switch() && !node.remote)
             return "switch";
         if (lone_switch_ && !peers.empty() && topology_.nodes[peers.front().node].is_switch())
             return fmt::format("port{}", peers.front().port);
@@ -172,6 +174,8 @@ private:
         if (size > 1)
             return fmt::format("{} {}\\nsuch as {}", size, node.is_switch() ? "switches" : "CAs",
                                dot_text(node.name()));
+        if (node.remote)
+            return fmt::format("{}\\nhost {}", dot_text(node.name()), node.remote->host);
         return fmt::format("{}\\nLID {}",
                            lone_switch_ && node.is_switch() ? "switch" : dot_text(node.name()),
                            node.end_port(1).lid);

@@ -118,8 +118,11 @@ void print_tree(const Topology& topology, std::size_t index) {
         const Node& other = topology.nodes[peer->node];
         const Port& address = other.end_port(peer->port);
         rows.push_back({fmt::format("|-- port {}", number), topology.name(*peer),
-                        fmt::format("LID {}", address.lid), grouped(address.guid),
-                        state_of(other, peer->port), topology.at(*peer).rate()});
+                        other.remote ? fmt::format("host {}", other.remote->host)
+                                     : fmt::format("LID {}", address.lid),
+                        grouped(address.guid),
+                        other.remote ? state_of(node, number) : state_of(other, peer->port),
+                        topology.at(*peer).rate()});
     }
     if (rows.empty())
         return;
@@ -142,6 +145,8 @@ Json describe_node(const Node& node) {
               {"lid", node.end_port(1).lid}};
     if (!node.hca.empty())
         text["hca"] = node.hca;
+    if (node.remote)
+        text["host"] = node.remote->host;
     return text;
 }
 
@@ -217,7 +222,7 @@ void show_topology(bool json) {
     }
     const bool no_switch = topology.count_switches() == 0;
     for (std::size_t index = 0; index < topology.nodes.size(); ++index)
-        if (no_switch || topology.nodes[index].is_switch())
+        if (no_switch || (topology.nodes[index].is_switch() && !topology.nodes[index].remote))
             print_tree(topology, index);
 }
 

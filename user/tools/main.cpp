@@ -14,6 +14,9 @@
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>
 
+#include "cable_key.hpp"
+#include "cables.hpp"
+#include "cabling.hpp"
 #include "capture.hpp"
 #include "checks.hpp"
 #include "doctor.hpp"
@@ -221,6 +224,46 @@ void declare_topology_commands(CLI::App& app) {
         subcommand->excludes(dot)->excludes(json);
 }
 
+void declare_cable_commands(CLI::App& app) {
+    auto* cable = add_command(app, "cable", "Join this host's switch to those of other hosts",
+                              "  softhca cable keygen cable.key\n"
+                              "  softhca cable listen 192.0.2.1:18520 --key cable.key\n"
+                              "  softhca cable list");
+    cable->require_subcommand(1);
+
+    auto* keygen = add_command(*cable, "keygen", "Make a key, for all hosts of a subnet",
+                               "  softhca cable keygen cable.key");
+    add_value(keygen, "FILE", "TEXT", "A new file (standard output)");
+    on_run(keygen, [](const Options& options) { generate_key(option(options, "file")); });
+
+    const auto finish = [](CLI::App* command, void (*action)(const Options&)) {
+        add_value(command, "ADDRESS", "TEXT", "HOST:PORT, [IPV6]:PORT, unix:PATH or vsock:CID:PORT")
+            ->required();
+        add_value(command, "--key", "FILE", "The same key as at the other end")->required();
+        add_value(command, "--timeout", "TIME", "The silence that takes the link down (5s)");
+        add_switch(command, "--foreground", "Do not go to the background");
+        on_run(command, action);
+    };
+    finish(add_command(*cable, "listen", "Take cables from any host that has the key",
+                       "  softhca cable listen 192.0.2.1:18520 --key cable.key"),
+           listen_for_cables);
+    finish(add_command(*cable, "connect", "Make a cable to a listener, and again when it breaks",
+                       "  softhca cable connect 192.0.2.1:18520 --key cable.key"),
+           connect_cable);
+
+    auto* list = add_command(*cable, "list", "List the cables and the listeners",
+                             "  softhca cable list --json | jq '.[].state'");
+    add_switch(list, "--json", "Print a JSON array");
+    on_run(list, list_cables);
+
+    auto* remove = add_command(*cable, "remove", "Remove a cable, or a listener with its cables",
+                               "  softhca cable remove 192.0.2.1:18520\n"
+                               "  softhca cable remove --all");
+    auto* name = add_value(remove, "CABLE", "TEXT", "Its address, or the other host's name");
+    add_switch(remove, "--all", "Every cable and listener")->excludes(name);
+    on_run(remove, remove_cables);
+}
+
 void declare_fault_options(CLI::App* add) {
     add_value(add, "--drop", "[RATE]", "Lose packets")->expected(0, 1);
     add_value(add, "--duplicate", "[RATE]", "Deliver packets twice")->expected(0, 1);
@@ -388,6 +431,7 @@ int run(int argc, char** argv) {
     declare_hca_commands(app);
     declare_link_command(app);
     declare_topology_commands(app);
+    declare_cable_commands(app);
     declare_fault_commands(app);
     declare_check_commands(app);
     declare_watching_commands(app);

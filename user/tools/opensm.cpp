@@ -1,19 +1,15 @@
 // SPDX-License-Identifier: MIT
 #include "opensm.hpp"
 
-#include <poll.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 #include <fstream>
 #include <thread>
 #include <unordered_set>
 
 #include <fmt/format.h>
-#include <softhca/detail/posix.hpp>
 
 #include "process.hpp"
 #include "subnet.hpp"
@@ -53,11 +49,6 @@ bool all_are_active(const std::unordered_set<std::uint64_t>& guids) {
                    return !port.peer || (port.is_active() && now.at(*port.peer).is_active());
                });
     });
-}
-
-bool ends_within(int process, std::chrono::milliseconds time) {
-    pollfd wanted{.fd = process, .events = POLLIN, .revents = 0};
-    return ::poll(&wanted, 1, static_cast<int>(time.count())) == 1;
 }
 
 } // namespace
@@ -103,17 +94,11 @@ void start_opensm(const Topology& topology, const Place& place) {
 void stop_opensm() {
     pid_t pid = 0;
     std::ifstream(pid_file) >> pid;
-    const detail::Fd process(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
-    // The number may be another process's by now.
-    std::string arguments;
-    std::getline(std::ifstream(fmt::format("/proc/{}/cmdline", pid)), arguments);
-    if (!process || arguments.find("\0-f\0"s + log_file + '\0') == std::string::npos)
-        return;
-
-    for (const int signal : {SIGTERM, SIGKILL})
-        if (::syscall(SYS_pidfd_send_signal, process.get(), signal, nullptr, 0) != 0 ||
-            ends_within(process.get(), 20s))
-            return;
+    end_process(pid, [pid] {
+        std::string arguments;
+        std::getline(std::ifstream(fmt::format("/proc/{}/cmdline", pid)), arguments);
+        return arguments.find("\0-f\0"s + log_file + '\0') != std::string::npos;
+    });
 }
 
 } // namespace softhca::tools

@@ -2,8 +2,10 @@
 #include "process.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -127,6 +129,18 @@ pid_t start_daemon(const CommandLine& command, const std::string& output) {
     if (error != 0)
         throw std::runtime_error(not_started(command.front(), error).errors);
     return child;
+}
+
+void end_process(pid_t pid, const std::function<bool()>& is_meant) {
+    constexpr int patience_ms = 20'000;
+    const detail::Fd process(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
+    if (!process || !is_meant())
+        return;
+    pollfd end{process.get(), POLLIN, 0};
+    for (const int signal : {SIGTERM, SIGKILL})
+        if (::syscall(SYS_pidfd_send_signal, process.get(), signal, nullptr, 0) != 0 ||
+            ::poll(&end, 1, patience_ms) == 1)
+            return;
 }
 
 Outcome run_in_foreground(const CommandLine& command) {

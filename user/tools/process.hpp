@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,9 @@ std::string run_tool(const CommandLine& command);
 
 /// Starts a system tool in a session of its own, with its output going to a file.
 pid_t start_daemon(const CommandLine& command, const std::string& output);
+
+/// Asks a process to end, and then makes it. The number may be another's by now: `is_meant` says.
+void end_process(pid_t pid, const std::function<bool()>& is_meant);
 
 /// Runs the user's command on our own streams, and passes on the signals that are sent to us.
 /// `errors` is set only if it did not start.

@@ -20,6 +20,10 @@ Node node_from(const Attributes& reply) {
         .label = reply.text(SOFTHCA_A_LABEL),
         .hca = hca,
         .hidden = reply.has(SOFTHCA_A_HCA) && hca.empty(),
+        .remote = reply.has(SOFTHCA_A_HOST)
+                      ? std::optional(Remote{reply.number<std::uint16_t>(SOFTHCA_A_HOST),
+                                             reply.text(SOFTHCA_A_ADDRESS)})
+                      : std::nullopt,
         .ports = std::vector<Port>(reply.number<std::size_t>(SOFTHCA_A_PORTS) + 1),
     };
 }

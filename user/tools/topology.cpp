@@ -82,7 +82,8 @@ std::string Node::name() const {
 }
 
 std::size_t Topology::count_switches() const {
-    return static_cast<std::size_t>(std::ranges::count_if(nodes, &Node::is_switch));
+    return static_cast<std::size_t>(std::ranges::count_if(
+        nodes, [](const Node& node) { return node.is_switch() && !node.remote; }));
 }
 
 void Topology::connect(const Place& one, const Place& other, const Limits& limits) {
@@ -102,7 +103,7 @@ std::vector<Place> Topology::cables() const {
 
 std::string Topology::name(const Place& place) const {
     const Node& node = nodes.at(place.node);
-    if (!node.is_switch() && node.port_count() == 1)
+    if (node.remote || (!node.is_switch() && node.port_count() == 1))
         return node.name();
     return fmt::format("{}:{}", node.name(), place.port);
 }
@@ -128,6 +129,7 @@ std::optional<std::size_t> Topology::find(std::string_view text) const {
             return node.description != node.hca && normalised(node.description) == plain;
         },
         [&](const Node& node) { return normalised(node.description).starts_with(plain + ' '); },
+        [&](const Node& node) { return plain == "switch" && node.is_switch() && !node.remote; },
     };
 
     for (const auto& fits : ways) {
@@ -160,6 +162,8 @@ Selection Topology::select(const std::string& text, const std::optional<std::str
         refuse_unknown(*this, text);
 
     const Node& node = nodes[*index];
+    if (const auto& near = node.ports.at(1).peer; node.remote && near && !number)
+        return {near->node, {near->port}};
     if (number)
         return {
             *index,

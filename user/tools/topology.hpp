@@ -83,6 +83,12 @@ struct Port {
     std::string rate() const;
 };
 
+/// Of a node that stands for the switch at the far end of a cable to another host.
+struct Remote {
+    std::uint16_t host = 0;
+    std::string address;
+};
+
 struct Node {
     softhca_node_type type = SOFTHCA_NODE_CA;
     std::uint64_t guid = 0;
@@ -96,6 +102,7 @@ struct Node {
     std::string hca{};
     /// It is an HCA of another network namespace.
     bool hidden = false;
+    std::optional<Remote> remote{};
     /// By number. Only a switch uses the first.
     std::vector<Port> ports{};
 
@@ -123,6 +130,7 @@ struct Topology {
 
     Port& at(const Place& place) { return nodes.at(place.node).ports.at(place.port); }
     const Port& at(const Place& place) const { return nodes.at(place.node).ports.at(place.port); }
+    /// Of this host.
     std::size_t count_switches() const;
     void connect(const Place& one, const Place& other, const Limits& limits);
     /// One end of each cable.
@@ -133,6 +141,7 @@ struct Topology {
     /// The node with this HCA name, id, GUID or description. Throws if that fits several.
     std::optional<std::size_t> find(std::string_view text) const;
     /// Takes NODE or NODE:PORT, and perhaps the port as an option. Throws if there is none.
+    /// Another host stands for this end of the cable to it.
     Selection select(const std::string& text, const std::optional<std::string>& port) const;
 };
 

@@ -69,9 +69,12 @@ std::string format_topology(const Topology& topology) {
     std::string text = fmt::format("# softhca topology {}\n", topology_file_version);
     for (Place place; place.node < topology.nodes.size(); ++place.node) {
         const Node& node = topology.nodes[place.node];
+        if (node.remote)
+            continue;
         text += format_header(node);
         for (place.port = 1; place.port < node.ports.size(); ++place.port)
-            if (const auto& peer = topology.at(place).peer)
+            if (const auto& peer = topology.at(place).peer;
+                peer && !topology.nodes[peer->node].remote)
                 text += format_port(topology, place, *peer);
     }
     return text;

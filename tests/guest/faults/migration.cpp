@@ -3,6 +3,7 @@
 #include "support/faults.hpp"
 
 #include <catch2/catch.hpp>
+#include <softhca/listener.hpp>
 
 #include <deque>
 #include <future>

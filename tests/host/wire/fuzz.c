@@ -2,28 +2,13 @@
 // Usage: fuzz SEED ROUNDS. Feeds the module's decoder good packets, damaged ones and noise.
 #include "fabric/wire.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
-#define EXPECT(condition)                                                                          \
-    do {                                                                                           \
-        if (!(condition)) {                                                                        \
-            printf("line %d: not %s\n", __LINE__, #condition);                                     \
-            abort();                                                                               \
-        }                                                                                          \
-    } while (0)
+#include "fuzzing.h"
 
 enum { room = SOFTHCA_MAX_HEADER_BYTES + SOFTHCA_MAX_MTU + 64 };
 
-static u32 below(u32 limit) {
-    return (u32)random() % limit;
-}
-
-/// Decodes from a block of the exact size, so that the sanitizer sees any read beyond it. Whatever
-/// is accepted must encode to something that decodes to the same.
+/// Whatever is accepted must encode to something that decodes to the same.
 static int decode(const u8* bytes, u32 size, struct softhca_headers* hdr, u32* length) {
-    u8* exact = memcpy(malloc(size + 1), bytes, size);
-    exact = realloc(exact, size ? size : 1);
+    u8* exact = exact_copy(bytes, size);
     const int start = softhca_wire_decode(exact, size, hdr, length);
     free(exact);
     EXPECT(start > 0 || start == -EPROTO || start == -EBADMSG);

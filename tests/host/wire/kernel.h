@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What kernel/fabric/wire.c uses of the kernel, for a program. */
+/* What the parsers use of the kernel, for a program. */
 #pragma once
 
 #include <endian.h>
@@ -16,6 +16,8 @@ typedef uint32_t u32;
 typedef uint64_t u64;
 
 #define ib_grh ibv_grh
+#define IB_MTU_4096 IBV_MTU_4096
+#define __packed __attribute__((packed))
 #define U8_MAX UINT8_MAX
 #define U32_MAX UINT32_MAX
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
