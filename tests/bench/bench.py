@@ -2,8 +2,8 @@
 # SPDX-License-Identifier: MIT
 """Compares softhca with rxe, siw, UCX's shared memory and the memory system, in one 6.1 guest.
 
-Then it times the runtime natively. It prints tables, and leaves them, every run as JSON and two
-plots in the output directory. Keep the machine idle meanwhile.
+Then it measures between two guests, and times the runtime natively. It prints tables, and leaves
+them, every run as JSON and two plots in the output directory. Keep the machine idle meanwhile.
 """
 
 import argparse
@@ -24,10 +24,9 @@ NATIVE = BUILD / "tests/bench/native"
 COUNTED_REPEATS = 100_000
 
 
-def run_guest(rounds: int, pattern: str) -> tuple[dict[str, Any], report.Runs]:
+def run_guest(words: list[str], rounds: int, pattern: str) -> tuple[dict[str, Any], report.Runs]:
     """Returns what the guest says of itself, and its runs."""
-    command = ["scripts/vm", "--timeout", "0", "--", "tests/bench/measures.py"]
-    command += [str(rounds), pattern]
+    command = ["scripts/vm", "--timeout", "0", *words, str(rounds), pattern]
     guest: dict[str, Any] = {}
     runs: report.Runs = {}
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
@@ -83,7 +82,7 @@ def cpu_model() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="runs of each measure (default 3)")
-    parser.add_argument("--only", default="", metavar="REGEX", help="as in 'lat.*engine', 'native'")
+    parser.add_argument("--only", default="", metavar="REGEX", help="as in 'lat.*engine', 'hosts'")
     parser.add_argument("--output", type=Path, default=BUILD / "bench", metavar="DIRECTORY")
     options = parser.parse_args()
     if options.rounds < 1:
@@ -98,7 +97,10 @@ def main() -> None:
     os.chdir(TOP)
     subprocess.run(["scripts/guest-kernel", "siw"], stdout=subprocess.DEVNULL, check=True)
     subprocess.run(["scripts/build", "WERROR=1", "bench-programs"], stdout=sys.stderr, check=True)
-    guest, runs = run_guest(options.rounds, options.only)
+    guest, runs = run_guest(["--", "tests/bench/measures.py"], options.rounds, options.only)
+    if not options.only or "hosts" in options.only:
+        two_hosts = ["--hosts", "2", "--", "tests/bench/two_hosts.py"]
+        runs |= run_guest(two_hosts, options.rounds, options.only)[1]
     native = run_native() if native_too else None
 
     cpus = "emulated CPUs" if guest["emulated"] else "CPUs under KVM"

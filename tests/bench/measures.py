@@ -78,6 +78,15 @@ def pair(port: int, server: list[str], client: list[str]) -> str:
     return output
 
 
+def perftest_value(run: Callable[[], str], column: int) -> float:
+    """If its clock calibration is disturbed, perftest prints 0 or inf and still succeeds."""
+    for _ in range(5):
+        value = float(run().split("#bytes")[1].splitlines()[1].split()[column])
+        if 0 < value < math.inf:
+            return value
+    sys.exit("perftest cannot calibrate its clock; this machine is too busy")
+
+
 def perftest(program: str, size: int, column: int, subject: str) -> float:
     """The program may come with options."""
     # Enough to last some tenths of a second at the subject's speed.
@@ -90,13 +99,8 @@ def perftest(program: str, size: int, column: int, subject: str) -> float:
     command += ["-R"] if subject == "siw" else []
     client, server = devices(subject)
     address = "198.51.100.1" if subject == "siw" else "127.0.0.1"
-    # If its clock calibration is disturbed, perftest prints 0 or inf and still succeeds.
-    for _ in range(5):
-        output = pair(18515, [*command, "-d", server], [*command, "-d", client, address])
-        value = float(output.split("#bytes")[1].splitlines()[1].split()[column])
-        if 0 < value < math.inf:
-            return value
-    sys.exit("perftest cannot calibrate its clock; this machine is too busy")
+    run = partial(pair, 18515, [*command, "-d", server], [*command, "-d", client, address])
+    return perftest_value(run, column)
 
 
 def latency(program: str, size: int, subject: str) -> float:

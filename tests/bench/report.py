@@ -77,7 +77,20 @@ ROWS = [
     Row("From a file of 600 nodes to SUBNET UP (s)", "bring-up 600", (None, ("ibsim", 1))),
     Row("From a file of 5,000 nodes to SUBNET UP (s)", "bring-up 5000", (None, ("ibsim", 1))),
     Row("Kernel memory for each simulated CA (KiB)", "memory of a CA", (None, None)),
+    Row("Two hosts: 8 B, one way (µs)", "hosts latency", (None, ("tcp", 1 / 1.25))),
+    Row("Two hosts: 8 B, one way (µs)", "hosts latency", (None, ("peer", 1))),
+    Row("Two hosts: 1 MiB (MiB/s)", "hosts bandwidth", (None, ("tcp", 0.8)), False),
+    Row("Two hosts: 8 B WRITEs (thousands a second)", "hosts rate", (None, ("peer", 3)), False),
 ]
+SUBJECTS = {
+    "direct": "Direct",
+    "engine": "Engine",
+    "rxe": "rxe",
+    "siw": "siw",
+    "shared memory": "UCX shared memory",
+    "ibsim": "ibsim",
+    "tcp": "TCP",
+}
 LIMITS = {
     "line": "Cache line, one way (µs)",
     "memcpy": "`memcpy`, 1 MiB (MiB/s)",
@@ -128,10 +141,16 @@ def markdown(heads: list[str], rows: list[list[str]]) -> Iterator[str]:
 
 def tables(runs: Runs) -> Iterator[str]:
     rows = [row for row in ROWS if row.measure in runs]
-    subjects = [*PATHS, "rxe", "siw", "shared memory", "ibsim"]
+    heads = {
+        subject: head
+        for subject, head in SUBJECTS.items()
+        if any(subject in runs[row.measure] for row in rows)
+    }
+    # A measure with two aims has two rows.
+    titles = {row.measure: row.title for row in rows}
     yield from markdown(
-        ["Measure", "Direct", "Engine", "rxe", "siw", "UCX shared memory", "ibsim"],
-        [[row.title, *(figure(runs[row.measure].get(who)) for who in subjects)] for row in rows],
+        ["Measure", *heads.values()],
+        [[title, *(figure(runs[name].get(who)) for who in heads)] for name, title in titles.items()],
     )
     yield from markdown(
         ["Limit", "Figure"],
