@@ -86,7 +86,7 @@ static bool fill(struct softhca_stream *stream)
 	bool more = false;
 
 	/* A turn begins its last packet before it has a burst's worth. */
-	static_assert(SOFTHCA_SEND_BUFFER > SOFTHCA_CHANNELS * (SOFTHCA_MAX_BURST + RESERVE));
+	static_assert((SOFTHCA_MAX_BURST + RESERVE) * SOFTHCA_CHANNELS < SOFTHCA_SEND_BUFFER);
 
 	out->start = 0;
 	out->end = 0;

@@ -150,7 +150,7 @@ def tables(runs: Runs) -> Iterator[str]:
     titles = {row.measure: row.title for row in rows}
     yield from markdown(
         ["Measure", *heads.values()],
-        [[title, *(figure(runs[name].get(who)) for who in heads)] for name, title in titles.items()],
+        [[text, *(figure(runs[name].get(who)) for who in heads)] for name, text in titles.items()],
     )
     yield from markdown(
         ["Limit", "Figure"],

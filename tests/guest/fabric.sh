@@ -48,10 +48,10 @@ second=spine$((1 - ${first: -1}))
 check "verified traffic crosses a spine" crosses "$first:1" $((20 * 4096)) pingpong softhca0 softhca1
 
 ibv_rc_pingpong -d softhca0 -e -n 1000000000 >/dev/null &
-server=$!
+ends=($!)
 wait_for 20 listening 18515
 ibv_rc_pingpong -d softhca1 -e -n 1000000000 127.0.0.1 >/dev/null &
-client=$!
+ends+=($!)
 check "the direct path works across it" grows 200 direct_requests
 check "top shows a switch's ports" eval "softhca top $first --json -i 300ms |
     jq -e '.[0] | .peer == \"leaf0:$((3 + ${first: -1}))\" and .tx_bytes_per_second > 0'"
@@ -72,8 +72,8 @@ softhca fault clear "$second"
 check "a capture there sees the traffic" prints '^20 packets captured' -- \
     timeout 30 softhca capture "$second" --port 1 -c 20 -w spine.pcap
 check "then the direct path returns" grows 200 direct_requests
-kill $server $client
-wait $server $client
+kill "${ends[@]}"
+wait "${ends[@]}"
 
 # From leaf3 to one spine, down to leaf1, up to the other spine, and back to leaf3.
 victim=$(link_field host1 lid)
@@ -83,6 +83,7 @@ set_route softhca1 "$(link_field leaf1 lid)" "$victim" 4
 set_route softhca1 "$(link_field spine1 lid)" "$victim" 4
 softhca fault add leaf1 --duplicate
 check_fails "a routing loop drops a packet" failed smpquery -C softhca1 -t 200 nodedesc "$victim"
+# shellcheck disable=SC2016
 check "and counts it" prints 'PortLoopingErrors +[1-9]' -- \
     eval 'for node in leaf1 leaf3 spine0 spine1; do softhca link $node --counters; done'
 softhca fault clear

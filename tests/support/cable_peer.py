@@ -29,7 +29,8 @@ def open_socket():
         family, place = socket.AF_VSOCK, tuple(map(int, rest.split(":")))
     else:
         host, _, port = address.rpartition(":")
-        family, place = socket.AF_INET6 if "[" in host else socket.AF_INET, (host.strip("[]"), int(port))
+        family = socket.AF_INET6 if "[" in host else socket.AF_INET
+        place = host.strip("[]"), int(port)
     made = socket.socket(family)
     if role == "connect":
         made.connect(place)
@@ -204,7 +205,8 @@ def fuzz_frames(seed, rounds, *targets):
             dice.randbytes(size * (opcode in extended)), dice.randrange(4096), mtu=mtu,
             psn=(psn + dice.randrange(-3, 3)) & 0xFFFFFF, slid=dice.choice([2, 3, 99]),
         )
-        return dice.choices([data, smp(1, dice.randrange(0x20)), frame(LINK, b"\1\2 ")], [99, 9, 1])[0]
+        kinds = [data, smp(1, dice.randrange(0x20)), frame(LINK, b"\1\2 ")]
+        return dice.choices(kinds, [99, 9, 1])[0]
 
     for _ in range(int(rounds)):
         link = plug_in()

@@ -7,6 +7,7 @@ at_exit softhca topo reset
 
 # load_tree [OPTION...]: four leaves under two spines. softhca0 is on leaf0, and softhca1 on leaf3.
 # A leaf's ports 1 and 2 lead to hosts, 3 to spine0 and 4 to spine1. A spine's port N+1 leads to leafN.
+# shellcheck disable=SC2120
 load_tree() {
     softhca topo fat-tree --hosts 8 --radix 4 |
         softhca topo load - --hca softhca0=host0 --hca softhca1=host7 "$@"

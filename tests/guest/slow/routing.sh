@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: MIT
 # opensm's routing engines on a fat tree, its partitions at switch ports, and the loss of a spine.
 # debug: too
+# shellcheck disable=SC2119
 # shellcheck source=tests/guest/subnet/lib.sh
 . "$(dirname "$0")/../subnet/lib.sh"
 # shellcheck source=tests/support/fabric.sh
