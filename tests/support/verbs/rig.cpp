@@ -13,8 +13,8 @@ namespace {
 
 Setting generate_setting(Each::Scope scope) {
     const char* const only = std::getenv("SOFTHCA_TEST_ONLY_MODE");
-    const Mode chosen =
-        only && std::string_view(only) == "doorbell" ? Mode::doorbell : Mode::direct;
+    const bool doorbell = only && scope != Each::api_only && std::string_view(only) == "doorbell";
+    const Mode chosen = doorbell ? Mode::doorbell : Mode::direct;
     std::vector<Setting> settings;
     for (const auto& [api, opener] : back_ends()) {
         for (const auto mode : {Mode::direct, Mode::doorbell, Mode::kernel}) {
