@@ -67,8 +67,7 @@ cat >script <<'END'
 hca=/sys/class/infiniband/softhca0
 echo apart: $(softhca cable list --json) $(on host1 cat $hca/ports/1/state) \
     "$( (cat $hca/node_guid && on host1 cat $hca/node_guid) | sort -u | wc -l)"
-on host1 sh -c "touch /run/mark && insmod $1/faulty.ko fault=warn && echo ready && sleep 1000" \
-    >/run/waiting 2>&1 &
+on host1 sh -c 'touch /run/mark && echo ready && sleep 1000' >/run/waiting 2>&1 &
 until grep -qs ready /run/waiting; do sleep 0.1; done
 power off host1
 wait $!
@@ -77,6 +76,7 @@ echo off: $(on host1 true 2>&1; echo $?)
 echo first: $(power off host0 2>&1; echo $?)
 power cycle host1
 echo again: $? $(on host1 ls /run/mark 2>&1; echo $?)
+on host1 insmod "$1/faulty.ko" fault=warn && power off host1
 END
 vm --hosts 2 --cables none --memory 512M --timeout 300 -- bash script "$scratch" </dev/null
 check "a crash does not hide an earlier warning" ended_with 125 'host1: .*a deliberate warning'
