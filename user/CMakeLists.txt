@@ -15,3 +15,9 @@ target_include_directories(softhca SYSTEM INTERFACE
     "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/../uapi")
 target_compile_features(softhca INTERFACE cxx_std_20)
 target_link_libraries(softhca INTERFACE fmt::fmt Threads::Threads)
+
+# The libraries are named, not looked for, so that only those who use this target need them.
+add_library(softhca_libibverbs INTERFACE)
+add_library(softhca::libibverbs ALIAS softhca_libibverbs)
+target_compile_definitions(softhca_libibverbs INTERFACE SOFTHCA_LIBIBVERBS)
+target_link_libraries(softhca_libibverbs INTERFACE softhca ibverbs rdmacm)

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
-# Defines softhca::softhca, the header-only runtime. The installed tree may be moved.
+# Defines softhca::softhca, the header-only runtime, and softhca::libibverbs, which adds its back
+# end for other adapters. The installed tree may be moved.
 include(CMakeFindDependencyMacro)
 if(NOT TARGET fmt::fmt)
     find_dependency(fmt 9)
@@ -14,4 +15,9 @@ if(NOT TARGET softhca::softhca)
         INTERFACE_COMPILE_FEATURES cxx_std_20
         INTERFACE_LINK_LIBRARIES "fmt::fmt;Threads::Threads")
     unset(_softhca_include)
+
+    add_library(softhca::libibverbs INTERFACE IMPORTED)
+    set_target_properties(softhca::libibverbs PROPERTIES
+        INTERFACE_COMPILE_DEFINITIONS SOFTHCA_LIBIBVERBS
+        INTERFACE_LINK_LIBRARIES "softhca::softhca;ibverbs;rdmacm")
 endif()

@@ -404,3 +404,38 @@ TEST_CASE("values format as words") {
     for (std::uint32_t cause = 0; cause < 128; ++cause)
         CHECK(!detail::describe_cause(cause, &record).empty());
 }
+
+TEST_CASE("a loop over poll() throws if it keeps passing over the CQ's error") {
+    Link link;
+    const auto loop = [&] {
+        const Completions found = link.a.cq.poll();
+        CHECK(std::distance(found.begin(), found.end()) == 0);
+        return found;
+    };
+    detail::Internals::state(link.a.cq)->target.ring.set_error(EOVERFLOW);
+    for (int round = 0; round < 3; ++round)
+        CHECK(loop().error() == std::errc::value_too_large);
+    CHECK(loop().empty());
+    CHECK_THROWS_WITH(link.a.cq.poll().begin(), Contains("cannot poll a CQ: it has overrun"));
+}
+
+TEST_CASE("on RoCE the source GID is of version 2, and as near to the peer's as may be") {
+    const auto ipv4 = [](std::uint8_t network) {
+        return Gid{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 10, network, 0, 1}};
+    };
+    const Gid link_local{{0xfe, 0x80}}, global{{0x20, 0x01}};
+    const std::array<detail::GidEntry, 5> table{{{link_local, 0, false},
+                                                 {link_local, 1, true},
+                                                 {ipv4(1), 2, false},
+                                                 {ipv4(1), 3, true},
+                                                 {ipv4(2), 5, true}}};
+    const Gid second_network = ipv4(2);
+    CHECK(detail::choose_gid(table, nullptr)->index == 3);
+    CHECK(detail::choose_gid(table, &second_network)->index == 5);
+    CHECK(detail::choose_gid(table, &link_local)->index == 1);
+    CHECK(detail::choose_gid(table, &global) == nullptr);
+}
+
+TEST_CASE("without its back end, libibverbs is refused by name") {
+    CHECK_THROWS_WITH(Device::open("", {.mode = Mode::libibverbs}), Contains("SOFTHCA_LIBIBVERBS"));
+}

@@ -12,18 +12,7 @@ namespace softhca::provider {
 namespace {
 
 void copy_limits(const DeviceAttributes& from, ibv_device_attr& to) noexcept {
-#define COPY(field) to.field = static_cast<decltype(to.field)>(from.field)
-    // clang-format off
-    COPY(node_guid); COPY(sys_image_guid); COPY(vendor_id); COPY(vendor_part_id); COPY(hw_ver);
-    COPY(device_cap_flags); COPY(atomic_cap); COPY(phys_port_cnt); COPY(max_pkeys);
-    COPY(local_ca_ack_delay); COPY(max_pd); COPY(max_ah);
-    COPY(max_mr); COPY(max_mw); COPY(max_mr_size); COPY(page_size_cap);
-    COPY(max_qp); COPY(max_qp_wr); COPY(max_sge); COPY(max_sge_rd);
-    COPY(max_qp_rd_atom); COPY(max_qp_init_rd_atom); COPY(max_res_rd_atom);
-    COPY(max_cq); COPY(max_cqe); COPY(max_srq); COPY(max_srq_wr); COPY(max_srq_sge);
-    COPY(max_mcast_grp); COPY(max_mcast_qp_attach); COPY(max_total_mcast_qp_attach);
-    // clang-format on
-#undef COPY
+    detail::ibv::copy_limits(from, to);
     fmt::format_to_n(to.fw_ver, sizeof(to.fw_ver) - 1, "{}.{}.{}", from.fw_ver >> 32 & 0xffff,
                      from.fw_ver >> 16 & 0xffff, from.fw_ver & 0xffff);
 }

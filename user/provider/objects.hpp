@@ -9,6 +9,7 @@
 #include <span>
 
 #include <softhca/address_handle.hpp>
+#include <softhca/detail/libibverbs/translation.hpp>
 #include <softhca/device_memory.hpp>
 #include <softhca/queue_pair.hpp>
 #include <softhca/shared_receive_queue.hpp>
@@ -206,16 +207,7 @@ void await_acknowledgments(Handle& handle, const std::uint32_t& acknowledged,
     pthread_mutex_unlock(&handle.mutex);
 }
 
-inline Gid to_gid(const ibv_gid& gid) noexcept {
-    return {std::to_array(gid.raw)};
-}
-
-inline Address to_address(const ibv_ah_attr& attr) noexcept {
-    Address address{attr.dlid, attr.sl, attr.src_path_bits, attr.static_rate, attr.port_num};
-    if (const auto& grh = attr.grh; attr.is_global != 0)
-        address.global = GlobalRoute{to_gid(grh.dgid), grh.flow_label, grh.sgid_index,
-                                     grh.hop_limit, grh.traffic_class};
-    return address;
-}
+using detail::ibv::to_address;
+using detail::ibv::to_gid;
 
 } // namespace softhca::provider

@@ -7,32 +7,6 @@
 namespace softhca::provider {
 namespace {
 
-/// Copies the numbers that ibv_qp_attr shares with both the modify and the query command.
-template <class From, class To>
-void copy_attributes(const From& from, To& to) noexcept {
-#define COPY(field) to.field = static_cast<decltype(to.field)>(from.field)
-    // clang-format off
-    COPY(qp_state); COPY(cur_qp_state); COPY(qp_access_flags); COPY(qkey); COPY(dest_qp_num);
-    COPY(port_num); COPY(pkey_index); COPY(path_mtu); COPY(rq_psn); COPY(sq_psn);
-    COPY(max_rd_atomic); COPY(max_dest_rd_atomic);
-    COPY(timeout); COPY(retry_cnt); COPY(rnr_retry); COPY(min_rnr_timer);
-    COPY(path_mig_state); COPY(alt_port_num); COPY(alt_pkey_index); COPY(alt_timeout);
-    // clang-format on
-#undef COPY
-}
-
-ibv_ah_attr to_ah_attr(const ib_uverbs_qp_dest& path) noexcept {
-    ibv_ah_attr attr{{{}, path.flow_label, path.sgid_index, path.hop_limit, path.traffic_class},
-                     path.dlid,
-                     path.sl,
-                     path.src_path_bits,
-                     path.static_rate,
-                     path.is_global,
-                     path.port_num};
-    std::memcpy(attr.grh.dgid.raw, path.dgid, sizeof(path.dgid));
-    return attr;
-}
-
 ibv_qp_cap to_cap(const QpCapacity& granted) noexcept {
     return {granted.max_send_wr, granted.max_recv_wr, granted.max_send_sge, granted.max_recv_sge,
             granted.max_inline_data};
@@ -174,7 +148,7 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attr) noexcept {
 int modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) noexcept {
     ib_uverbs_modify_qp request{};
     request.attr_mask = static_cast<std::uint32_t>(mask);
-    copy_attributes(*attr, request);
+    detail::ibv::copy_attributes(*attr, request);
     request.en_sqd_async_notify = attr->en_sqd_async_notify;
     if ((mask & IBV_QP_AV) != 0)
         detail::encode_address(to_address(attr->ah_attr), request.dest, request.dest);
@@ -191,10 +165,10 @@ int modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) noexcept {
 int query_qp(ibv_qp* qp, ibv_qp_attr* attr, int /*mask*/, ibv_qp_init_attr* init) noexcept {
     return to_errno([&] {
         const auto found = detail::Internals::state(checked(qp).owner)->query();
-        copy_attributes(found, *attr);
+        detail::ibv::copy_attributes(found, *attr);
         attr->sq_draining = found.sq_draining;
-        attr->ah_attr = to_ah_attr(found.dest);
-        attr->alt_ah_attr = to_ah_attr(found.alt_dest);
+        attr->ah_attr = detail::ibv::to_ah_attr(found.dest, found.dest);
+        attr->alt_ah_attr = detail::ibv::to_ah_attr(found.alt_dest, found.alt_dest);
         attr->cap = to_cap(outer(qp).owner.capacity());
         *init = {qp->qp_context, qp->send_cq, qp->recv_cq,     qp->srq,
                  attr->cap,      qp->qp_type, found.sq_sig_all};

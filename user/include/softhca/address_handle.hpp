@@ -14,10 +14,14 @@ class SendQueue;
 /// Threads: any number may post with it at once.
 class AddressHandle : public detail::Owner {
 public:
+    /// An empty one.
     AddressHandle() = default;
 
+    /// On RoCE the address needs a global route: see Device::route_to().
     AddressHandle(const ProtectionDomain& pd, const Address& address) {
         const auto& context = detail::Internals::object(pd).context();
+        if (context->transport == Transport::roce && !address.global)
+            context->refuse(EINVAL, "create an address handle", detail::roce_needs_grh);
         ib_uverbs_create_ah request{};
         request.pd_handle = pd.handle();
         detail::encode_address(address, request.attr, request.attr.grh);
@@ -27,10 +31,13 @@ public:
             "the port must exist, the SL be below 16, and the source GID in its table");
         object_ = {context, response.ah_handle, IB_USER_VERBS_CMD_DESTROY_AH};
         detail::encode_address(address, vector_, vector_);
+        if (context->adapter)
+            foreign_ = context->adapter->object(handle());
     }
 
 private:
     softhca_av vector_{};
+    void* foreign_ = nullptr; ///< The ibv_ah.
 
     friend class detail::SendQueue;
 };

@@ -12,16 +12,26 @@ namespace softhca {
 /// Threads: all const functions may be called at once.
 class CompletionChannel {
 public:
+    /// An empty one.
     CompletionChannel() = default;
 
+    /// Give its fd() to CqOptions::channel.
     explicit CompletionChannel(const Device& device) : context_(detail::Internals::state(device)) {
         ib_uverbs_create_comp_channel request{};
         ib_uverbs_create_comp_channel_resp response{};
+        std::uint32_t handle = 0;
         context_->execute("create a completion channel",
-                          {IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL, request, response});
+                          {IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL,
+                           request,
+                           response,
+                           {},
+                           context_->adapter ? detail::Buffer(handle) : detail::Buffer()});
         file_ = detail::Fd(static_cast<int>(response.fd));
+        if (context_->adapter)
+            foreign_ = {context_, handle, detail::Adapter::destroy_channel};
     }
 
+    /// False if it is empty.
     explicit operator bool() const noexcept { return static_cast<bool>(file_); }
     /// Readable when next_event() would not wait.
     int fd() const noexcept { return file_.get(); }
@@ -29,27 +39,34 @@ public:
     /// The cookie() of a CQ that has fired, or nothing if none did in time. The event needs no
     /// acknowledgment. Arm the CQ again, then poll it until it is empty.
     std::optional<std::uint64_t> next_event(std::chrono::milliseconds timeout = forever) const {
-        ib_uverbs_comp_event_desc event{};
-        const int error = detail::read_event(fd(), &event, sizeof(event), timeout);
+        std::uint64_t cookie = 0;
+        static_assert(sizeof(cookie) == sizeof(ib_uverbs_comp_event_desc));
+        const int error = detail::read_event(fd(), timeout, [&] {
+            if (foreign_)
+                return context_->adapter->read_completion_event(foreign_.handle(), cookie);
+            return ::read(fd(), &cookie, sizeof(cookie)) < 0 ? errno : 0;
+        });
         if (error == ETIMEDOUT)
             return std::nullopt;
         if (error != 0)
             context_->refuse(error, "read a completion event");
-        return event.cq_handle;
+        return cookie;
     }
 
 private:
     std::shared_ptr<detail::Context> context_;
     detail::Fd file_;
+    detail::Object foreign_;
 };
 
+/// For making a CompletionQueue.
 struct CqOptions {
     /// Rounded up to a power of two.
     std::uint32_t entries = 256;
     /// CompletionChannel::fd(), or -1.
     int channel = -1;
-    std::uint32_t vector = 0;
-    bool timestamps = false;
+    std::uint32_t vector = 0; ///< Which of the device's interrupts raises its events.
+    bool timestamps = false;  ///< Whether completions carry their time.
     /// Drops this queue's lock: only one thread at a time may poll or resize it, or reset or
     /// destroy its QPs.
     bool single_threaded = false;
@@ -60,17 +77,40 @@ struct CqOptions {
 /// What one call of CompletionQueue::poll() found: a range of up to 16 completions.
 class [[nodiscard]] Completions {
 public:
-    const Completion* begin() const noexcept { return items_.data(); }
-    const Completion* end() const noexcept { return begin() + size(); }
+    /// Throws std::system_error if the CQ has failed, and a loop over an earlier result passed over
+    /// that with no call of error(). A program that never asks cannot then poll for ever.
+    const Completion* begin() const {
+        if (failed_) [[unlikely]]
+            pass_over_error();
+        return items_.data();
+    }
+    /// After the last.
+    const Completion* end() const noexcept { return items_.data() + size(); }
+    /// How many there are.
     std::size_t size() const noexcept { return result_.count; }
+    /// True after an error too: see error().
     bool empty() const noexcept { return size() == 0; }
+    /// `index` must be below size().
     const Completion& operator[](std::size_t index) const noexcept { return items_[index]; }
     /// As in PollResult.
-    std::errc error() const noexcept { return result_.error; }
+    std::errc error() const noexcept {
+        if (failed_) [[unlikely]] {
+            noted_ = true;
+            failed_->has_unread_error = false;
+        }
+        return result_.error;
+    }
 
 private:
+    [[gnu::cold]] void pass_over_error() const {
+        if (!std::exchange(noted_, true) && failed_->has_unread_error.exchange(true))
+            failed_->refuse_poll(result_.error);
+    }
+
     std::array<Completion, 16> items_;
     PollResult result_;
+    std::shared_ptr<detail::CqState> failed_;
+    mutable bool noted_ = false;
 
     friend class CompletionQueue;
 };
@@ -82,6 +122,7 @@ public:
     /// poll in another way, or destroy the CQ.
     class Poller {
     public:
+        /// Waits for other pollers of `cq`.
         explicit Poller(CompletionQueue& cq) noexcept : state_(cq.state_.get()) {
             state_->start_batch();
         }
@@ -99,10 +140,12 @@ public:
         std::unique_ptr<detail::CqState, EndBatch> state_;
     };
 
+    /// An empty one.
     CompletionQueue() = default;
     CompletionQueue(CompletionQueue&&) noexcept = default;
     CompletionQueue& operator=(CompletionQueue&&) noexcept = default;
 
+    /// It must have room for all the completions that its QPs can have outstanding.
     explicit CompletionQueue(const Device& device, const CqOptions& options = {}) {
         const auto& context = detail::Internals::state(device);
         if (options.timestamps)
@@ -124,15 +167,21 @@ public:
         if (error == 0) {
             state_->object = {context, response.base.cq_handle, IB_USER_VERBS_CMD_DESTROY_CQ};
             error = state_->adopt(rings.ring, response.base.cqe);
+            if (context->adapter)
+                state_->shortcut.bind(*context->adapter, handle());
         }
         if (error != 0)
             context->refuse(error, fmt::format("create a CQ of {} entries", options.entries),
                             diagnose(error, options));
     }
 
+    /// False if it is empty.
     explicit operator bool() const noexcept { return state_ != nullptr; }
+    /// Its name within its context.
     std::uint32_t handle() const noexcept { return state_->object.handle(); }
+    /// What its events carry.
     std::uint64_t cookie() const noexcept { return state_->cookie; }
+    /// How many completions it holds, which is at least what was asked for.
     std::uint32_t capacity() const noexcept { return state_->capacity.load(); }
 
     /// Passes up to `limit` completions to `sink(const Completion&)`, which must not throw. It may
@@ -147,15 +196,19 @@ public:
         return result;
     }
 
+    /// Takes as many completions as fit.
     PollResult poll(std::span<Completion> completions) noexcept {
         Completion* next = completions.data();
         return poll(static_cast<std::uint32_t>(completions.size()),
                     [&](const Completion& found) { *next++ = found; });
     }
 
+    /// Takes up to 16 completions.
     Completions poll() noexcept {
         Completions found;
         found.result_ = poll(found.items_);
+        if (found.result_.error != std::errc{}) [[unlikely]]
+            found.failed_ = state_;
         return found;
     }
 
@@ -182,8 +235,8 @@ public:
     }
 
 private:
-    static bool is_valid_size(std::uint32_t entries) noexcept {
-        return entries >= 1 && entries <= SOFTHCA_MAX_CQE;
+    bool is_valid_size(std::uint32_t entries) const noexcept {
+        return entries >= 1 && entries <= state_->context->limits.max_cqe;
     }
 
     std::string diagnose(int error, const CqOptions& options) const {
@@ -193,7 +246,7 @@ private:
         if (error == ENOMEM)
             return detail::memlock_advice();
         if (!is_valid_size(options.entries))
-            return fmt::format("the size must be from 1 to {}", int{SOFTHCA_MAX_CQE});
+            return fmt::format("the size must be from 1 to {}", state_->context->limits.max_cqe);
         if (options.vector >= vectors)
             return fmt::format("the vector must be below {}", vectors);
         return options.channel >= 0 && error != EAGAIN

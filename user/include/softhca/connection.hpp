@@ -3,68 +3,90 @@
 // side.
 #pragma once
 
-#include <softhca/detail/cm_id.hpp>
+#include <softhca/detail/module_cm.hpp>
 #include <softhca/format.hpp>
+
+#ifdef SOFTHCA_LIBIBVERBS
+#include <softhca/detail/libibverbs/rdma_cm.hpp>
+#endif
 
 #include <bit>
 
 namespace softhca {
 
+/// For connecting and for accepting.
 struct ConnectionOptions {
-    PrivateData private_data{};
+    PrivateData private_data{}; ///< Sent to the peer.
     /// For the whole handshake.
     std::chrono::milliseconds timeout{10'000};
     /// RC or UC. Accepting takes the listener's.
     QpType type = QpType::rc;
-    QpCapacity capacity{.max_inline_data = 64};
+    QpCapacity capacity{.max_inline_data = 64}; ///< That of its QP.
     /// Objects to share, which must outlive the connection. By default it makes its own PD and CQ.
     const ProtectionDomain* pd = nullptr;
-    CompletionQueue* cq = nullptr;
+    CompletionQueue* cq = nullptr; ///< Likewise. With it, Connection::wait() cannot be used.
+    /// Likewise. By default the QP has a receive queue of its own.
     SharedReceiveQueue* srq = nullptr;
     /// The MTU and SL are those of the path, and so are the P_Key and the port when accepting.
     PathOptions path{};
 };
 
-enum class ConnectionState : std::uint8_t { connecting, established, closed };
+/// Where a Connection stands. It only moves forwards.
+enum class ConnectionState : std::uint8_t {
+    connecting,  ///< The handshake is under way. The QP takes receives, but no sends.
+    established, ///< The QP is ready to send.
+    closed, ///< Either side has disconnected, or the handshake failed. The QP has been flushed.
+};
+
+/// As the enumerator is spelt.
+inline std::string to_string(ConnectionState state) {
+    return detail::name_of(state, {"connecting", "established", "closed"});
+}
 
 /// Dropping it disconnects. When it closes its QP goes to the error state, which flushes it.
 ///
 /// Threads: one at a time. Its QP and CQ follow their own rules.
 class Connection {
 public:
+    /// An empty one.
     Connection() = default;
 
+    /// False if it is empty.
     explicit operator bool() const noexcept { return state_ != nullptr; }
+    /// Its own, or the one in its options.
     const ProtectionDomain& pd() const noexcept { return *state_->options.pd; }
+    /// Its own, or the one in its options. It serves both queues.
     CompletionQueue& cq() const noexcept { return *state_->options.cq; }
+    /// For posting.
     QueuePair& qp() const noexcept { return state_->qp; }
-    const Peer& peer() const noexcept { return state_->peer; }
+    /// The port, or the IP address, at the other end.
+    const Peer& peer() const noexcept { return state_->greeting.peer; }
     /// What the peer sent when it connected or accepted.
-    const PrivateData& private_data() const noexcept { return state_->greeting; }
+    const PrivateData& private_data() const noexcept { return state_->greeting.data; }
     /// What it sent when it disconnected.
     const PrivateData& disconnect_data() const noexcept { return state_->farewell; }
     /// As of the latest update().
     ConnectionState state() const noexcept { return state_->phase; }
     /// Readable when update() has something to do, and from when the connection is closed.
-    int fd() const noexcept { return state_->id.fd(); }
+    int fd() const noexcept { return state_->session ? state_->session->fd() : -1; }
 
     /// Acts on what the peer has said, without waiting. Throws if the handshake has failed.
     ConnectionState update() {
         State& state = *detail::Internals::state(*this);
         try {
-            if (const auto request = std::exchange(state.unanswered, std::nullopt))
-                state.id.accept(state.qp, make_ready(*request), state.options.private_data);
+            if (std::exchange(state.unanswered, false) && state.session)
+                state.session->accept(state.qp, state.options.path, state.options.private_data);
             while (state.phase != ConnectionState::closed) {
-                const auto event = state.id.next_event();
-                if (!event)
+                const auto news = state.session->next(state.qp, state.options.path);
+                if (!news)
                     break;
-                handle(*event);
+                handle(*news);
             }
             if (state.phase == ConnectionState::connecting && state.deadline.has_passed())
-                state.id.refuse(ETIMEDOUT);
+                state.session->time_out();
         } catch (const std::system_error&) {
             close();
-            state.id = {};
+            state.session.reset();
             throw;
         }
         return state.phase;
@@ -80,9 +102,9 @@ public:
     void disconnect(const PrivateData& data = {}) {
         State& state = *detail::Internals::state(*this);
         if (state.phase == ConnectionState::connecting)
-            state.id = {};
+            state.session.reset();
         else if (update() == ConnectionState::established)
-            state.id.disconnect(data);
+            state.session->disconnect(data);
         close();
     }
 
@@ -145,12 +167,11 @@ private:
         CompletionChannel channel{};
         CompletionQueue own_cq{};
         QueuePair qp{};
-        detail::CmId id{};
+        std::unique_ptr<detail::CmSession> session{};
         ConnectionState phase = ConnectionState::connecting;
-        std::optional<softhca_cm_peer> unanswered{};
+        bool unanswered = false;
         bool removed = false;
-        Peer peer{};
-        PrivateData greeting{};
+        detail::Greeting greeting{};
         PrivateData farewell{};
     };
 
@@ -170,7 +191,11 @@ private:
         if (!options.cq) {
             const std::uint32_t receives =
                 options.srq ? options.srq->max_wr() : options.capacity.max_recv_wr;
-            const std::uint32_t entries = depth(options.capacity.max_send_wr) + depth(receives);
+            // Other providers round a queue's depth up in their own ways, to less than twice that.
+            const std::uint32_t entries =
+                std::min((depth(options.capacity.max_send_wr) + depth(receives)) *
+                             (state.context->adapter ? 2 : 1),
+                         state.context->limits.max_cqe);
             state.channel = CompletionChannel(device);
             state.own_cq = CompletionQueue(device, {entries, state.channel.fd()});
             options.cq = &state.own_cq;
@@ -186,58 +211,25 @@ private:
     }
 
     /// What a queue gets. If it asks for too much, creating the QP says so.
-    static std::uint32_t depth(std::uint32_t wanted) noexcept {
-        return std::bit_ceil(std::min<std::uint32_t>(wanted, SOFTHCA_MAX_WR));
+    std::uint32_t depth(std::uint32_t wanted) const noexcept {
+        return std::bit_ceil(std::min(wanted, state_->context->limits.max_wr));
     }
 
-    /// Returns what the QP was given.
-    softhca_cm_offer make_ready(const softhca_cm_peer& peer) {
-        const PathOptions& path = state_->options.path;
-        const softhca_cm_offer offer{std::min(path.rd_atomic, peer.max_rd_atomic),
-                                     std::min(path.rd_atomic, peer.max_dest_rd_atomic),
-                                     path.retry_count, path.rnr_retry, 0};
-        const auto if_rc = [&](std::uint8_t value) {
-            return qp().type() == QpType::rc ? std::optional(value) : std::nullopt;
-        };
-        qp().modify({.state = QpState::rtr,
-                     .pkey_index = peer.pkey_index,
-                     .address = detail::route_to(peer, path.port),
-                     .path_mtu = static_cast<Mtu>(peer.mtu),
-                     .dest_qp_number = peer.qp_number,
-                     .rq_psn = peer.rq_psn,
-                     .max_dest_rd_atomic = if_rc(offer.max_dest_rd_atomic),
-                     .min_rnr_timer = if_rc(path.min_rnr_timer)});
-        qp().modify({.state = QpState::rts,
-                     .sq_psn = peer.sq_psn,
-                     .timeout = if_rc(path.timeout),
-                     .retry_count = if_rc(path.retry_count),
-                     .rnr_retry = if_rc(path.rnr_retry),
-                     .max_rd_atomic = if_rc(offer.max_rd_atomic)});
-        return offer;
+    void adopt(std::unique_ptr<detail::CmSession> session) noexcept {
+        state_->greeting = session->greeting;
+        state_->session = std::move(session);
     }
 
-    void meet(const softhca_cm_event& event) {
-        state_->peer = detail::peer_of(event);
-        state_->greeting = detail::data_of(event);
-    }
-
-    void handle(const softhca_cm_event& event) {
+    void handle(const detail::CmNews& news) {
         State& state = *state_;
-        if (state.phase == ConnectionState::established) {
-            state.farewell = detail::data_of(event);
-            state.removed = event.type == SOFTHCA_CM_EVENT_REMOVED;
-            close();
+        if (news.kind == detail::CmNews::established) {
+            state.greeting = state.session->greeting;
+            state.phase = ConnectionState::established;
             return;
         }
-        if (event.type == SOFTHCA_CM_EVENT_REPLY) {
-            meet(event);
-            make_ready(event.peer);
-            state.id.establish();
-        } else if (event.type != SOFTHCA_CM_EVENT_ESTABLISHED) {
-            state.id.refuse(event);
-        }
-        state.phase = ConnectionState::established;
-        state.id.set_action("disconnect");
+        state.farewell = news.farewell;
+        state.removed = news.kind == detail::CmNews::removed;
+        close();
     }
 
     void close() noexcept {
@@ -270,6 +262,9 @@ private:
         const detail::BorrowedDevice device(state_->context);
         if (device.get().is_removed())
             refuse_wait(ENODEV);
+        // There, the end of the TCP stream flushes the QP before rdma_cm tells of it.
+        if (completion.status == Status::flushed && state_->context->transport == Transport::iwarp)
+            disconnect();
         if ((completion.status == Status::flushed || completion.status == Status::retry_exceeded) &&
             update() == ConnectionState::closed)
             return ended();
@@ -284,21 +279,45 @@ private:
     friend class Request;
     friend Connection begin_connect(const Device&, const Peer&, ServiceId,
                                     const ConnectionOptions&);
+    friend Connection begin_connect(const Device&, const SocketAddress&, const ConnectionOptions&);
 };
 
 /// connect() without the wait. The result takes receives, and update() drives its handshake.
+inline Connection begin_connect(const Device& device, const SocketAddress& server,
+                                const ConnectionOptions& options = {}) {
+    const auto& cm = detail::require_rdma_cm(*detail::Internals::state(device), options.type);
+    Connection connection(device, options);
+    connection.adopt(
+        cm.connect(device, server, {options.private_data, options.path, options.timeout}));
+    return connection;
+}
+
+/// The same for a peer and a service. They are an IP address and a port of rdma_cm if the peer is
+/// an IPv4 address, or libibverbs drives the device.
 inline Connection begin_connect(const Device& device, const Peer& peer, ServiceId service,
                                 const ConnectionOptions& options = {}) {
+    const detail::Context& context = *detail::Internals::state(device);
+    if (context.adapter || detail::scope_of(peer.gid()) == detail::GidScope::ipv4) {
+        if (peer.gid() == Gid{} || detail::scope_of(peer.gid()) == detail::GidScope::link_local)
+            context.refuse(EINVAL, fmt::format("connect to {}", peer),
+                           "through libibverbs a peer must be an IP address; a link-local one "
+                           "needs a SocketAddress, with its interface");
+        return begin_connect(device, {peer.to_string(), detail::port_number(context, service)},
+                             options);
+    }
     Connection connection(device, options);
-    const PathOptions& path = options.path;
-    softhca_cm_connect_req request{};
-    request.service_id = service;
-    request.pkey_index = path.pkey_index;
-    request.timeout_ms = detail::cm_timeout(options.timeout);
-    request.offer = {path.rd_atomic, path.rd_atomic, path.retry_count, path.rnr_retry, 0};
-    connection.state_->peer = peer;
-    connection.state_->id =
-        detail::CmId::connect(device, connection.qp(), peer, request, options.private_data);
+    connection.adopt(std::make_unique<detail::ModuleSession>(
+        device, connection.qp(), peer, service,
+        detail::Call{options.private_data, options.path, options.timeout}));
+    return connection;
+}
+
+/// A QP that is ready to send to whoever listens at `server`, through rdma_cm. It needs
+/// SOFTHCA_LIBIBVERBS, and the route to the server must be by way of `device`.
+inline Connection connect(const Device& device, const SocketAddress& server,
+                          const ConnectionOptions& options = {}) {
+    Connection connection = begin_connect(device, server, options);
+    connection.finish_handshake();
     return connection;
 }
 
@@ -311,18 +330,19 @@ inline Connection connect(const Device& device, const Peer& peer, ServiceId serv
     return connection;
 }
 
+/// For resolve().
 struct ResolveOptions {
-    PrivateData private_data{};
-    std::chrono::milliseconds timeout{10'000};
-    std::uint16_t pkey_index = 0;
+    PrivateData private_data{};                ///< Sent to the server.
+    std::chrono::milliseconds timeout{10'000}; ///< For the whole exchange.
+    std::uint16_t pkey_index = 0;              ///< The partition.
 };
 
 /// Where to send datagrams for a service.
 struct DatagramService {
-    Address address;
-    std::uint32_t qp_number;
-    std::uint32_t qkey;
-    PrivateData private_data;
+    Address address;          ///< For an AddressHandle.
+    std::uint32_t qp_number;  ///< The server's QP.
+    std::uint32_t qkey;       ///< That QP's Q_Key.
+    PrivateData private_data; ///< What the server sent.
 };
 
 /// Asks, on behalf of the UD QP `qp`, for the QP that serves `service` at `peer` (SIDR).
@@ -349,3 +369,12 @@ inline DatagramService resolve(const Device& device, const QueuePair& qp, const 
 }
 
 } // namespace softhca
+
+/// @cond
+template <>
+struct fmt::formatter<softhca::ConnectionState> : fmt::formatter<fmt::string_view> {
+    auto format(softhca::ConnectionState state, fmt::format_context& context) const {
+        return fmt::formatter<fmt::string_view>::format(to_string(state), context);
+    }
+};
+/// @endcond

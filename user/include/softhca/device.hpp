@@ -7,6 +7,11 @@
 #include <softhca/detail/context.hpp>
 #include <softhca/detail/discovery.hpp>
 #include <softhca/detail/imported_driver.hpp>
+#include <softhca/detail/routes.hpp>
+
+#ifdef SOFTHCA_LIBIBVERBS
+#include <softhca/detail/libibverbs/discovery.hpp>
+#endif
 
 #include <charconv>
 
@@ -17,23 +22,19 @@ inline constexpr std::chrono::milliseconds forever{-1};
 
 /// What the runtime offers the module. Change it only to test a fallback.
 struct AbiOffer {
-    std::uint16_t major_version = SOFTHCA_ABI_MAJOR;
+    std::uint16_t major_version = SOFTHCA_ABI_MAJOR; ///< It must be the module's.
+    /// The lower of this and the module's is used.
     std::uint16_t minor_version = SOFTHCA_ABI_MINOR;
-    Features features = Features::all;
+    Features features = Features::all; ///< The most that the context may have.
 };
 
+/// For opening a Device.
 struct DeviceOptions {
     /// By default SOFTHCA_MODE decides, else it is direct. SOFTHCA_DIRECT=0 overrules direct.
     std::optional<Mode> mode{};
     /// Drops the locks of all queues: each must then be used by one thread at a time.
     bool single_threaded = false;
-    AbiOffer abi{};
-};
-
-struct AsyncEvent {
-    EventType type;
-    /// The cookie() of the CQ, QP or SRQ; or the number of the port.
-    std::uint64_t element;
+    AbiOffer abi{}; ///< Only for the native back end.
 };
 
 namespace detail {
@@ -42,8 +43,9 @@ inline Features features_to_offer(const DeviceOptions& options) {
     const std::string_view name = environment("SOFTHCA_MODE");
     const std::string_view direct = environment("SOFTHCA_DIRECT");
     if (!name.empty() && !spells(name, "direct") && !spells(name, "doorbell") &&
-        !spells(name, "kernel"))
-        fail(EINVAL, "SOFTHCA_MODE is '{}'; it must be direct, doorbell or kernel", name);
+        !spells(name, "kernel") && !spells(name, "libibverbs"))
+        fail(EINVAL, "SOFTHCA_MODE is '{}'; it must be direct, doorbell, kernel or libibverbs",
+             name);
     if (!direct.empty() && direct != "0" && direct != "1")
         fail(EINVAL, "SOFTHCA_DIRECT is '{}'; it must be 0 or 1", direct);
 
@@ -71,6 +73,8 @@ inline std::uint8_t map_after_from_environment() {
 inline std::shared_ptr<Context> open_context(std::unique_ptr<Driver> driver, std::string name,
                                              const DeviceOptions& options,
                                              std::string_view action = "create a context") {
+    if (options.mode == Mode::libibverbs)
+        fail(EINVAL, "{}: only Device::open() can open a device through libibverbs", name);
     auto context = std::make_shared<Context>();
     context->driver = std::move(driver);
     context->name = std::move(name);
@@ -113,6 +117,41 @@ inline std::shared_ptr<Context> open_context(std::unique_ptr<Driver> driver, std
     return context;
 }
 
+/// The context of the device that `name` selects, or null if that is one for the native back end.
+inline std::shared_ptr<Context> open_adapter(std::string_view name, const DeviceOptions& options) {
+    const bool asked = options.mode ? options.mode == Mode::libibverbs
+                                    : spells(environment("SOFTHCA_MODE"), "libibverbs");
+    if (!adapter_finder.open) {
+        if (asked)
+            fail(EOPNOTSUPP, "cannot open a device through libibverbs: {}", no_libibverbs);
+        return nullptr;
+    }
+    const std::vector<std::string> own = list_hcas();
+    if (!asked && (name.empty() ? !own.empty() : std::ranges::count(own, name) != 0))
+        return nullptr;
+
+    const std::vector<std::string> names = adapter_finder.list();
+    std::shared_ptr<Context> context =
+        adapter_finder.open(name.empty() && !names.empty() ? names.front() : name);
+    if (context) {
+        context->locking = !options.single_threaded;
+        debug(Log::device, "{}: through libibverbs, features: {}", context->name,
+              feature_names(context->features));
+    } else if (!name.empty() && ::access(hca_directory(name).c_str(), F_OK) == 0) {
+        fail(
+            ENODEV,
+            "cannot open {}: libibverbs does not list it; install its provider, and load ib_uverbs",
+            name);
+    } else if (asked || names.size() > own.size()) {
+        std::string others;
+        for (const std::string& other : names)
+            others += " " + other;
+        fail(ENODEV, "cannot open {}: there is no such HCA (there are:{})",
+             name.empty() ? "an HCA" : name, names.empty() ? " none" : others);
+    }
+    return context;
+}
+
 } // namespace detail
 
 /// A context on one HCA. Closing it destroys, in the kernel, every object made from it; their
@@ -121,7 +160,9 @@ inline std::shared_ptr<Context> open_context(std::unique_ptr<Driver> driver, std
 /// Threads: all const functions may be called at once.
 class Device {
 public:
+    /// An empty one.
     Device() = default;
+    /// For the runtime's own use.
     explicit Device(std::shared_ptr<detail::Context> context) noexcept
         : state_(std::move(context)) {}
     Device(Device&&) noexcept = default;
@@ -136,11 +177,23 @@ public:
         }
     }
 
-    /// The names of this host's softhca HCAs.
-    static std::vector<std::string> list() { return detail::list_hcas(); }
+    /// The names of this host's softhca HCAs and then, with SOFTHCA_LIBIBVERBS, of its other
+    /// devices.
+    static std::vector<std::string> list() {
+        std::vector<std::string> names = detail::list_hcas();
+        if (detail::adapter_finder.list) {
+            for (std::string& other : detail::adapter_finder.list()) {
+                if (std::ranges::count(names, other) == 0)
+                    names.push_back(std::move(other));
+            }
+        }
+        return names;
+    }
 
     /// Opens the HCA called `name`, or the first.
     static Device open(std::string_view name = {}, const DeviceOptions& options = {}) {
+        if (auto context = detail::open_adapter(name, options))
+            return Device(std::move(context));
         std::string found = detail::find_hca(name);
         detail::Fd file = detail::open_uverbs(found);
         const int fd = file.get();
@@ -166,25 +219,43 @@ public:
                                            "import a context"));
     }
 
+    /// False if it is empty.
     explicit operator bool() const noexcept { return state_ != nullptr; }
+    /// As it was when the device was opened.
     const std::string& name() const noexcept { return state_->name; }
+    /// The descriptor of its uverbs file.
     int fd() const noexcept { return state_->driver->fd(); }
     /// Those that both sides offered and the HCA allows.
     Features features() const noexcept { return state_->features; }
+    /// The minor version of the ABI that was agreed with the module.
     std::uint16_t abi_minor() const noexcept { return state_->abi_minor; }
+    /// CqOptions::vector must be below this.
     std::uint32_t completion_vectors() const noexcept { return state_->completion_vectors; }
     /// The clock of completion timestamps, in nanoseconds.
     std::uint64_t clock() const noexcept { return state_->clock(); }
 
+    /// Whether the HCA has gone since it was opened.
     bool is_removed() const noexcept { return state_->is_removed(); }
 
     /// The mode that was granted, which may be slower than the one asked for.
     Mode mode() const noexcept {
+        if (state_->adapter)
+            return Mode::libibverbs;
         if (!state_->maps_rings())
             return Mode::kernel;
         return has(features(), Features::direct) ? Mode::direct : Mode::doorbell;
     }
 
+    /// That of port 1.
+    Transport transport() const noexcept { return state_->transport; }
+
+    /// Whether a QP of that type can post the opcode on this device.
+    bool supports(Opcode opcode, QpType type = QpType::rc) const noexcept {
+        return has(features(), detail::features_for(type)) &&
+               detail::is_in(state_->opcodes(type), opcode);
+    }
+
+    /// Its limits and capabilities.
     DeviceAttributes query() const {
         ib_uverbs_ex_query_device request{};
         ib_uverbs_ex_query_device_resp response{};
@@ -193,11 +264,20 @@ public:
         DeviceAttributes attributes{response.base, response.device_cap_flags_ex,
                                     response.timestamp_mask, response.hca_core_clock,
                                     state_->max_inline};
-        detail::add_capabilities(attributes, features());
+        if (state_->adapter)
+            attributes.odp_caps = response.odp_caps;
+        else
+            detail::add_capabilities(attributes, features());
         return attributes;
     }
 
-    PortAttributes query_port(std::uint8_t port = 1) const;
+    /// The state of a port, as of now.
+    PortAttributes query_port(std::uint8_t port = 1) const { return state_->query_port(port); }
+
+    /// The address of the port in `peer`, for an AddressHandle. On RoCE it chooses the source GID.
+    Address route_to(const Endpoint& peer, std::uint8_t port = 1) const {
+        return detail::route_to(*state_, peer, port, std::nullopt);
+    }
 
     /// In Mb/s, or 0 while the port is down.
     std::uint32_t port_speed(std::uint8_t port = 1) const {
@@ -205,6 +285,7 @@ public:
         return detail::speed_of(query_port(port));
     }
 
+    /// An entry of a port's GID table.
     Gid gid(std::uint32_t index = 0, std::uint8_t port = 1) const {
         const std::string text = port_table_entry("gids", index, port);
         Gid gid;
@@ -215,6 +296,7 @@ public:
         return gid;
     }
 
+    /// An entry of a port's P_Key table.
     std::uint16_t pkey(std::uint32_t index = 0, std::uint8_t port = 1) const {
         return static_cast<std::uint16_t>(
             std::stoul(port_table_entry("pkeys", index, port), nullptr, 16));
@@ -226,7 +308,11 @@ public:
     /// The next asynchronous event, or nothing if none came in time. It needs no acknowledgment.
     std::optional<AsyncEvent> next_event(std::chrono::milliseconds timeout = forever) const {
         ib_uverbs_async_event_desc event{};
-        const int error = detail::read_event(event_fd(), &event, sizeof(event), timeout);
+        const int error = detail::read_event(event_fd(), timeout, [&] {
+            if (state_->adapter)
+                return state_->adapter->read_async_event(event);
+            return ::read(event_fd(), &event, sizeof(event)) < 0 ? errno : 0;
+        });
         if (error == ETIMEDOUT)
             return std::nullopt;
         if (error != 0)
@@ -237,6 +323,8 @@ public:
     /// Why a request failed, from its completion's vendor_error. The key and the amount involved
     /// are given for as long as the module remembers them.
     std::string explain(std::uint32_t vendor_error) const {
+        if (state_->adapter)
+            return detail::describe_foreign_cause(vendor_error);
         softhca_explain record{vendor_error, 0, 0};
         const bool found =
             vendor_error >> SOFTHCA_CAUSE_SERIAL_SHIFT != 0 &&
@@ -262,61 +350,6 @@ private:
 
     friend struct detail::Internals;
 };
-
-namespace detail {
-
-inline std::uint16_t port_lid(const Context& context, std::uint8_t number) {
-    ib_uverbs_query_port request{};
-    ib_uverbs_query_port_resp port{};
-    request.port_num = number;
-    if (const int error = context.driver->execute({IB_USER_VERBS_CMD_QUERY_PORT, request, port}))
-        context.refuse(error, "query the port", error == EINVAL ? context.ports_in_words() : "");
-    return port.lid;
-}
-
-inline PortAttributes query_port(const Context& context, std::uint8_t number) {
-    std::uint64_t request = number;
-    // ib_uverbs_query_port_resp_ex. Its header would hide libibverbs' newer copy of that header.
-    struct {
-        ib_uverbs_query_port_resp legacy_resp;
-        std::uint16_t port_cap_flags2;
-        std::array<std::uint8_t, 6> reserved;
-    } response{};
-    std::array attributes{input_attribute(UVERBS_ATTR_QUERY_PORT_PORT_NUM, request),
-                          output_attribute(UVERBS_ATTR_QUERY_PORT_RESP, response)};
-    if (const int error =
-            context.driver->method(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_PORT, attributes))
-        context.refuse(error, "query the port", error == EINVAL ? context.ports_in_words() : "");
-    const ib_uverbs_query_port_resp& port = response.legacy_resp;
-    return {.state = static_cast<PortState>(port.state),
-            .max_mtu = static_cast<Mtu>(port.max_mtu),
-            .active_mtu = static_cast<Mtu>(port.active_mtu),
-            .lid = port.lid,
-            .sm_lid = port.sm_lid,
-            .lmc = port.lmc,
-            .sm_sl = port.sm_sl,
-            .capabilities = port.port_cap_flags,
-            .max_message_size = port.max_msg_sz,
-            .bad_pkey_count = port.bad_pkey_cntr,
-            .qkey_violation_count = port.qkey_viol_cntr,
-            .gid_table_length = port.gid_tbl_len,
-            .pkey_table_length = port.pkey_tbl_len,
-            .max_vl_count = port.max_vl_num,
-            .subnet_timeout = port.subnet_timeout,
-            .init_type_reply = port.init_type_reply,
-            .active_width = port.active_width,
-            .active_speed = port.active_speed,
-            .physical_state = port.phys_state,
-            .link_layer = port.link_layer,
-            .flags = port.flags,
-            .capabilities2 = response.port_cap_flags2};
-}
-
-} // namespace detail
-
-inline PortAttributes Device::query_port(std::uint8_t port) const {
-    return detail::query_port(*state_, port);
-}
 
 /// The cause in a vendor_error, without the details that only Device::explain() can add.
 inline std::string explain(std::uint32_t vendor_error) {

@@ -12,6 +12,7 @@ namespace softhca {
 /// Threads: all const functions may be called at once.
 class DeviceMemory : public detail::Owner {
 public:
+    /// An empty one.
     DeviceMemory() = default;
 
     /// It starts at a multiple of 2 to the power `log_alignment`, which is at most a page.
@@ -50,11 +51,12 @@ public:
         return memory;
     }
 
+    /// In bytes.
     std::size_t size() const noexcept { return size_; }
 
-    // As on hardware, offsets and lengths are multiples of 4. The errors are invalid_argument if
-    // they are not, bad_address beyond the end, and operation_not_permitted in a child of fork().
-
+    /// Copies into it. As on hardware, offsets and lengths are multiples of 4. The errors are
+    /// invalid_argument if they are not, bad_address beyond the end, and operation_not_permitted in
+    /// a child of fork().
     [[nodiscard]] std::errc copy_in(std::uint64_t offset,
                                     std::span<const std::byte> from) const noexcept {
         const std::errc error = check(offset, from.size());
@@ -63,6 +65,7 @@ public:
         return error;
     }
 
+    /// Copies out of it, with the same rules.
     [[nodiscard]] std::errc copy_out(std::uint64_t offset, std::span<std::byte> to) const noexcept {
         const std::errc error = check(offset, to.size());
         if (error == std::errc{})

@@ -26,8 +26,16 @@ std::string name_of(Enum value, std::initializer_list<const char*> names, unsign
 
 } // namespace detail
 
+/// @name Text
+/// @{
+
+/// A value in words, as fmt formats it too.
 inline std::string to_string(Mode mode) {
-    return detail::name_of(mode, {"direct", "doorbell", "kernel"});
+    return detail::name_of(mode, {"direct", "doorbell", "kernel", "libibverbs"});
+}
+
+inline std::string to_string(Transport transport) {
+    return detail::name_of(transport, {"InfiniBand", "RoCE", "iWARP"});
 }
 
 inline std::string to_string(Features features) {
@@ -128,7 +136,19 @@ inline std::string to_string(const AlternatePath& path) {
 }
 
 inline std::string to_string(const Endpoint& endpoint) {
-    return fmt::format("LID {} QP {} PSN {:#08x}", endpoint.lid, endpoint.qp_number, endpoint.psn);
+    return fmt::format("LID {} QP {} PSN {:#08x}{}", endpoint.lid, endpoint.qp_number, endpoint.psn,
+                       endpoint.gid != Gid{} ? " GID " + to_string(endpoint.gid) : "");
+}
+
+inline std::string to_string(const AsyncEvent& event) {
+    using enum EventType;
+    std::string type = to_string(event.type);
+    if (event.type == device_fatal)
+        return type;
+    const bool of_port =
+        (event.type >= port_active && event.type <= sm_change) || event.type >= client_reregister;
+    return of_port ? fmt::format("{} on port {}", type, event.element)
+                   : fmt::format("{} on the queue with cookie {:#x}", type, event.element);
 }
 
 inline std::string to_string(const RemoteAddress& remote) {
@@ -143,8 +163,7 @@ inline std::string to_string(const Completion& completion) {
     std::string text = fmt::format("{} {} on QP {}: ", to_string(completion.opcode), completion.id,
                                    completion.qp_number);
     if (!completion.ok())
-        return text + to_string(completion.status) + ": " +
-               detail::describe_cause(completion.vendor_error, nullptr);
+        return text + to_string(completion.status) + ": " + detail::describe_cause(completion);
     text += fmt::format("{} bytes", completion.length);
     if (has(completion.flags, CompletionFlags::with_immediate))
         text += fmt::format(", immediate {:#x}", completion.immediate);
@@ -210,21 +229,25 @@ inline std::string to_string(const DeviceAttributes& device) {
                        device.phys_port_cnt == 1 ? "" : "s");
 }
 
+/// @}
+
 namespace detail {
 
 template <class T, class... Listed>
 concept OneOf = (std::is_same_v<T, Listed> || ...);
 
 template <class T>
-concept Formatted = OneOf<T, Mode, Features, Access, QpType, QpState, PortState, Mtu, Opcode,
-                          CompletionOpcode, Status, EventType, Gid, Address, Endpoint,
-                          RemoteAddress, Sge, Completion, PostResult, QpCapacity, QpAttributes,
-                          PortAttributes, DeviceAttributes, MigrationState, AlternatePath>;
+concept Formatted =
+    OneOf<T, Mode, Features, Access, QpType, QpState, PortState, Mtu, Opcode, CompletionOpcode,
+          Status, EventType, Gid, Address, Endpoint, RemoteAddress, Sge, Completion, PostResult,
+          QpCapacity, QpAttributes, PortAttributes, DeviceAttributes, MigrationState, AlternatePath,
+          Transport, AsyncEvent>;
 
 } // namespace detail
 
 } // namespace softhca
 
+/// @cond
 template <softhca::detail::Formatted T>
 struct fmt::formatter<T, char, void> : fmt::formatter<fmt::string_view> {
     template <class FormatContext>
@@ -232,3 +255,4 @@ struct fmt::formatter<T, char, void> : fmt::formatter<fmt::string_view> {
         return fmt::formatter<fmt::string_view>::format(softhca::to_string(value), context);
     }
 };
+/// @endcond

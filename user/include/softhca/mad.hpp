@@ -15,33 +15,34 @@ namespace softhca {
 
 /// Other values may be cast to these two.
 enum class MadClass : std::uint8_t {
-    subnet = 0x01,
-    subnet_administration = 0x03,
-    performance = 0x04,
-    vendor = 0x09,
-    vendor_with_oui = 0x30,
-    directed_route = 0x81,
+    subnet = 0x01,                ///< SMPs that are routed by LID.
+    subnet_administration = 0x03, ///< The SA.
+    performance = 0x04,           ///< Port counters.
+    vendor = 0x09,                ///< The first of the vendors' classes.
+    vendor_with_oui = 0x30,       ///< The first of those that carry an OUI.
+    directed_route = 0x81,        ///< SMPs that carry their path.
 };
 
+/// What a MAD asks for. Other values may be cast to this.
 enum class MadMethod : std::uint8_t {
-    get = 0x01,
-    set = 0x02,
-    send = 0x03,
-    trap = 0x05,
-    report = 0x06,
-    trap_repress = 0x07,
-    get_table = 0x12,
-    get_response = 0x81,
+    get = 0x01,          ///< Reads an attribute.
+    set = 0x02,          ///< Writes an attribute.
+    send = 0x03,         ///< Expects no response.
+    trap = 0x05,         ///< Tells a manager of an event.
+    report = 0x06,       ///< Forwards an event to a subscriber.
+    trap_repress = 0x07, ///< Answers a trap.
+    get_table = 0x12,    ///< Reads the SA's records that match.
+    get_response = 0x81, ///< Answers get and set.
 };
 
 /// The other end of a MAD, and how long to wait for it.
 struct MadRoute {
-    std::uint16_t lid = 0;
-    std::uint8_t sl = 0;
-    std::uint16_t pkey_index = 0;
+    std::uint16_t lid = 0;        ///< The other port.
+    std::uint8_t sl = 0;          ///< The service level.
+    std::uint16_t pkey_index = 0; ///< The partition.
     /// For each try. With zero, no response is expected.
     std::chrono::milliseconds timeout{1000};
-    std::uint32_t retries = 3;
+    std::uint32_t retries = 3; ///< How often to send it again.
 };
 
 namespace detail {
@@ -95,6 +96,7 @@ constexpr std::size_t mad_data_offset(MadClass type) noexcept {
 /// Threads: one at a time.
 class Mad {
 public:
+    /// An empty one.
     Mad() = default;
     Mad(Mad&& other) noexcept
         : bytes_(std::exchange(other.bytes_, {})), route_(other.route_), qp_(other.qp_) {}
@@ -105,6 +107,7 @@ public:
         return *this;
     }
 
+    /// False if it is empty or in flight.
     explicit operator bool() const noexcept { return !bytes_.empty(); }
 
     /// All of it, headers included. An RMPP transfer is one long MAD.
@@ -114,6 +117,7 @@ public:
         return bytes_;
     }
 
+    /// The same, to change.
     std::span<std::byte> bytes() { return unconst(std::as_const(*this).bytes()); }
 
     /// What follows the headers of its class.
@@ -122,6 +126,7 @@ public:
         return detail::is_smp(management_class()) ? rest.first(detail::smp_data_size) : rest;
     }
 
+    /// The same, to change.
     std::span<std::byte> data() { return unconst(std::as_const(*this).data()); }
 
     /// The big-endian field at `offset` in data().
@@ -130,6 +135,7 @@ public:
         return load<T>(data(), offset);
     }
 
+    /// Stores the big-endian field at `offset` in data().
     template <std::unsigned_integral T>
     void set(std::size_t offset, std::type_identity_t<T> value) {
         store(data(), offset, value);
@@ -138,13 +144,18 @@ public:
     /// Where it goes, or where it came from.
     const MadRoute& route() const noexcept { return route_; }
 
+    /// MgmtClass, from its header.
     MadClass management_class() const { return MadClass{header<std::uint8_t>(detail::mad_class)}; }
+    /// Method, from its header.
     MadMethod method() const { return MadMethod{header<std::uint8_t>(detail::mad_method)}; }
+    /// AttributeID, from its header.
     std::uint16_t attribute() const { return header<std::uint16_t>(detail::mad_attribute); }
+    /// AttributeModifier, from its header.
     std::uint32_t modifier() const { return header<std::uint32_t>(detail::mad_modifier); }
     /// The part of the transaction id that the agent chooses.
     std::uint32_t id() const { return header<std::uint32_t>(detail::mad_tid + 4); }
 
+    /// Whether its method answers a request.
     bool is_response() const {
         return (detail::raw(method()) & 0x80) != 0 || method() == MadMethod::trap_repress;
     }
@@ -155,6 +166,7 @@ public:
         return management_class() == MadClass::directed_route ? field & 0x7fff : field;
     }
 
+    /// For a response.
     void set_status(std::uint16_t status) { store(bytes(), detail::mad_status, status); }
 
     /// For a directed route: the port by which to leave each node, starting with this HCA's.

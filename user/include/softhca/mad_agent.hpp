@@ -14,6 +14,7 @@
 
 namespace softhca {
 
+/// For making a MadAgent.
 struct MadAgentOptions {
     /// By default 2 for the SA, and 1 for the other classes.
     std::optional<std::uint8_t> class_version{};
@@ -41,6 +42,7 @@ struct MadCompletion {
 /// Threads: one at a time.
 class MadAgent {
 public:
+    /// Opens the umad device of a port, and registers for the class.
     MadAgent(const Device& device, MadClass type, const MadAgentOptions& options = {})
         : context_(detail::Internals::state(device)), file_(open_umad(device, options.port)),
           class_(type),

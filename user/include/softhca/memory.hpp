@@ -9,6 +9,7 @@ namespace softhca {
 
 class MemoryRegion;
 
+/// For registering memory.
 struct RegionOptions {
     /// The address by which requests name the first byte; by default its own. The two must have
     /// the same offset within a page.
@@ -29,8 +30,10 @@ enum class Prefetch : std::uint8_t {
 /// Threads: all const functions may be called at once.
 class ProtectionDomain : public detail::Owner {
 public:
+    /// An empty one.
     ProtectionDomain() = default;
 
+    /// A QP can use only the regions and address handles of its own domain.
     explicit ProtectionDomain(const Device& device) {
         const auto& context = detail::Internals::state(device);
         ib_uverbs_alloc_pd request{};
@@ -40,6 +43,7 @@ public:
         object_ = {context, response.pd_handle, IB_USER_VERBS_CMD_DEALLOC_PD};
     }
 
+    /// Gives the memory keys, and pins it unless `access` has on_demand.
     template <class T, std::size_t Extent>
     MemoryRegion register_memory(std::span<T, Extent> memory, Access access,
                                  const RegionOptions& options = {}) const;
@@ -84,7 +88,10 @@ public:
                 detail::input_attribute(UVERBS_ATTR_ADVISE_MR_SGE_LIST,
                                         {const_cast<Sge*>(part.data()), part.size_bytes()})};
             if (const int error =
-                    context.driver->method(UVERBS_OBJECT_MR, UVERBS_METHOD_ADVISE_MR, attributes))
+                    context.adapter
+                        ? context.adapter->prefetch(handle(), detail::raw(what), wait, part)
+                        : context.driver->method(UVERBS_OBJECT_MR, UVERBS_METHOD_ADVISE_MR,
+                                                 attributes))
                 context.refuse(error, action,
                                error == EFAULT ? "a range is outside its region, or is not mapped"
                                : error == EINVAL || error == ENOENT || error == EPERM
@@ -106,10 +113,10 @@ public:
 
 /// What MemoryRegion::reregister() changes. The rest stays.
 struct RegionChanges {
-    std::optional<std::span<const std::byte>> memory{};
-    std::optional<std::uint64_t> iova{}; ///< Only together with memory.
-    const ProtectionDomain* pd = nullptr;
-    std::optional<Access> access{};
+    std::optional<std::span<const std::byte>> memory{}; ///< Other memory.
+    std::optional<std::uint64_t> iova{};                ///< Only together with memory.
+    const ProtectionDomain* pd = nullptr;               ///< Another domain.
+    std::optional<Access> access{};                     ///< Other rights.
 };
 
 /// Memory with its keys: pinned, unless its access has on_demand. The memory stays the caller's.
@@ -117,8 +124,10 @@ struct RegionChanges {
 /// Threads: all const functions may be called at once.
 class MemoryRegion : public detail::Owner {
 public:
+    /// An empty one.
     MemoryRegion() = default;
 
+    /// The same as ProtectionDomain::register_memory().
     MemoryRegion(const ProtectionDomain& pd, const void* address, std::size_t length, Access access,
                  const RegionOptions& options = {})
         : address_(detail::address_of(address)), iova_(options.iova.value_or(address_)),
@@ -206,10 +215,15 @@ public:
 
     /// Null if the memory is not this process's.
     std::byte* data() const noexcept { return detail::to_pointer(address_); }
+    /// In bytes.
     std::size_t size() const noexcept { return length_; }
+    /// The address by which requests name its first byte.
     std::uint64_t iova() const noexcept { return iova_; }
+    /// As it was registered.
     Access access() const noexcept { return access_; }
+    /// The key for local requests.
     std::uint32_t lkey() const noexcept { return lkey_; }
+    /// The key for a peer's requests.
     std::uint32_t rkey() const noexcept { return rkey_; }
 
     /// The adapter checks the bounds, when a request uses the slice.
@@ -302,6 +316,7 @@ inline MemoryRegion ProtectionDomain::register_dmabuf(int fd, std::uint64_t offs
     return region;
 }
 
+/// Whom a memory window serves.
 enum class WindowType : std::uint8_t {
     type_1 = 1, ///< For all QPs of the PD. A bind replaces the one before.
     type_2 = 2, ///< For the QP that bound it, until it is invalidated.
@@ -312,8 +327,10 @@ enum class WindowType : std::uint8_t {
 /// Threads: one at a time.
 class MemoryWindow : public detail::Owner {
 public:
+    /// An empty one.
     MemoryWindow() = default;
 
+    /// It gives no access until it is bound.
     MemoryWindow(const ProtectionDomain& pd, WindowType type) : type_(type) {
         const auto& context = detail::Internals::object(pd).context();
         constexpr std::string_view action = "allocate a memory window";
@@ -328,6 +345,7 @@ public:
         rkey_ = response.rkey;
     }
 
+    /// As it was made.
     WindowType type() const noexcept { return type_; }
     /// The key of the latest next_binding().
     std::uint32_t rkey() const noexcept { return rkey_; }

@@ -15,13 +15,19 @@ namespace softhca {
 /// to the array, so use it only as an argument.
 class Buffers {
 public:
+    /// No data.
     Buffers() = default;
+    /// One piece.
     Buffers(const Sge& sge) noexcept : single_(sge), count_(1) {}
+    /// A list, which is gathered or scattered in order.
     Buffers(std::span<const Sge> sges) noexcept : list_(sges.data()), count_(sges.size()) {}
+    /// The same from an array or a vector.
     template <std::convertible_to<std::span<const Sge>> Array>
     Buffers(const Array& sges) noexcept : Buffers(std::span<const Sge>(sges)) {}
 
+    /// The pieces.
     std::span<const Sge> sges() const noexcept { return {list_ ? list_ : &single_, count_}; }
+    /// inline_data, or none.
     SendFlags flags() const noexcept { return flags_; }
 
 private:
@@ -42,19 +48,21 @@ inline Buffers inline_data(const void* data, std::size_t size) noexcept {
     return buffers;
 }
 
+/// The same for a span.
 template <class T, std::size_t Extent>
 Buffers inline_data(std::span<T, Extent> data) noexcept {
     return inline_data(data.data(), data.size_bytes());
 }
 
+/// What each of the send operations takes last.
 struct SendOptions {
     /// A request with an id is signalled. One without completes only if it fails, with the id 0,
     /// and keeps its place in the send queue until a later completion is polled.
     std::optional<std::uint64_t> id{};
     /// For send() and write(), which then consumes a receive.
     std::optional<std::uint32_t> immediate{};
-    bool solicited = false;
-    bool fence = false;
+    bool solicited = false; ///< Its receive wakes a CQ that is armed for solicited completions.
+    bool fence = false;     ///< It waits for this QP's earlier reads and atomics.
     /// XRC: the SRQ at the other end.
     std::uint32_t srq_number = 0;
 };
@@ -64,6 +72,7 @@ struct SendOptions {
 template <class Target>
 class SendOperations {
 public:
+    /// A message, which takes one of the peer's receives.
     [[gnu::always_inline]] decltype(auto) send(const Buffers& data,
                                                const SendOptions& options = {}) noexcept {
         return target().post(request(send_opcode(options), data, {}, options));
@@ -83,12 +92,14 @@ public:
         return post_with_key(Opcode::send_with_invalidate, data, rkey, options);
     }
 
+    /// Copies `data` into the peer's memory.
     [[gnu::always_inline]] decltype(auto) write(const Buffers& data, RemoteAddress to,
                                                 const SendOptions& options = {}) noexcept {
         const Opcode opcode = options.immediate ? Opcode::write_with_immediate : Opcode::write;
         return target().post(request(opcode, data, to, options));
     }
 
+    /// Copies from the peer's memory.
     decltype(auto) read(const Buffers& into, RemoteAddress from,
                         const SendOptions& options = {}) noexcept {
         return target().post(request(Opcode::read, into, from, options));
@@ -102,6 +113,7 @@ public:
         return target().post(atomic);
     }
 
+    /// Stores `desired` if the word is `expected`. Its earlier value goes to `result`.
     decltype(auto) compare_swap(const Buffers& result, RemoteAddress word, std::uint64_t expected,
                                 std::uint64_t desired, const SendOptions& options = {}) noexcept {
         SendRequest atomic = request(Opcode::compare_swap, result, word, options);
@@ -172,15 +184,14 @@ private:
     }
 };
 
+/// The ways to post receives to a QueuePair or a SharedReceiveQueue.
 template <class Target>
 class ReceiveOperations {
 public:
-    PostResult receive(const Buffers& into, std::uint64_t id = 0) noexcept {
-        return post_each_receive([given = ReceiveRequest{id, into.sges()},
-                                  left = true](ReceiveRequest& request) mutable {
-            request = given;
-            return std::exchange(left, false);
-        });
+    /// Offers memory for one message, whose completion will have `id`.
+    [[gnu::always_inline]] PostResult receive(const Buffers& into, std::uint64_t id = 0) noexcept {
+        return static_cast<Target&>(*this).receive_queue().template post<Target::is_shared>(
+            id, into.sges());
     }
 
     /// Posts in order, up to the first that is refused.

@@ -9,13 +9,14 @@
 
 namespace softhca {
 
+/// For making a SharedReceiveQueue.
 struct SrqOptions {
     /// Rounded up to a power of two.
     std::uint32_t max_wr = 128;
-    std::uint32_t max_sge = 1;
+    std::uint32_t max_sge = 1; ///< How many SGEs a receive may have.
     /// An XRC SRQ has both of these, and a plain one neither.
     const XrcDomain* xrc_domain = nullptr;
-    CompletionQueue* cq = nullptr;
+    CompletionQueue* cq = nullptr; ///< Where an XRC SRQ's receives complete.
     /// Drops this queue's lock: only one thread at a time may post to it or resize it.
     bool single_threaded = false;
     /// What its events carry; by default a value unique to it.
@@ -49,10 +50,12 @@ struct SrqState {
 /// Threads: any number may post and call the rest at once, unless it is single-threaded.
 class SharedReceiveQueue : public ReceiveOperations<SharedReceiveQueue> {
 public:
+    /// An empty one.
     SharedReceiveQueue() = default;
     SharedReceiveQueue(SharedReceiveQueue&&) noexcept = default;
     SharedReceiveQueue& operator=(SharedReceiveQueue&&) noexcept = default;
 
+    /// Give it to QpOptions::srq or ConnectionOptions::srq.
     explicit SharedReceiveQueue(const ProtectionDomain& pd, const SrqOptions& options = {}) {
         const auto& context = detail::Internals::object(pd).context();
         constexpr std::string_view action = "create an SRQ";
@@ -91,8 +94,9 @@ public:
                             : error == EAGAIN
                                 ? ""
                                 : fmt::format("it may have 1 to {} receives of up to {} SGEs",
-                                              int{SOFTHCA_MAX_WR}, int{SOFTHCA_MAX_SGE}));
-        state_->number = rings.srq_num;
+                                              context->limits.max_srq_wr,
+                                              context->limits.max_srq_sge));
+        state_->number = context->adapter ? response.srq_handle : rings.srq_num;
         state_->max_wr = response.max_wr;
         state_->max_sge = response.max_sge;
         if (xrc) {
@@ -101,14 +105,20 @@ public:
         }
     }
 
+    /// False if it is empty.
     explicit operator bool() const noexcept { return state_ != nullptr; }
+    /// Its name within its context.
     std::uint32_t handle() const noexcept { return state_->object.handle(); }
+    /// What its events carry.
     std::uint64_t cookie() const noexcept { return state_->cookie; }
     /// By which XRC senders name it.
     std::uint32_t number() const noexcept { return state_->number; }
+    /// How many receives it holds, which is at least what was asked for.
     std::uint32_t max_wr() const noexcept { return state_->max_wr; }
+    /// How many SGEs a receive may have.
     std::uint32_t max_sge() const noexcept { return state_->max_sge; }
 
+    /// Its size and its limit, as of now.
     SrqAttributes query() const {
         ib_uverbs_query_srq request{};
         request.srq_handle = handle();
@@ -161,6 +171,8 @@ public:
     }
 
 private:
+    static constexpr bool is_shared = true;
+
     detail::ReceiveQueue& receive_queue() noexcept { return state_->queue; }
 
     std::shared_ptr<detail::SrqState> state_;

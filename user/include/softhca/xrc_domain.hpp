@@ -9,6 +9,7 @@ namespace softhca {
 /// Threads: all const functions may be called at once.
 class XrcDomain : public detail::Owner {
 public:
+    /// An empty one.
     XrcDomain() = default;
 
     /// Processes that name the same file share a domain. An `fd` of -1 gives a private one.

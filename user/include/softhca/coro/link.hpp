@@ -7,25 +7,29 @@
 
 namespace softhca::coro {
 
-/// An established connection on a loop. When either side disconnects, or drops its link, the
+/// A connection on a loop. When either side disconnects, or drops its link, the
 /// operations that are outstanding end with not_connected.
 ///
 /// Threads: that of its loop.
 class Link : public Queue {
 public:
-    Link(Loop& loop, Connection connection)
-        : Queue(loop, checked(connection).qp()),
-          state_(std::make_unique<State>(loop, std::move(connection))) {}
+    /// Takes a connection that was made on the loop's CQ, and whose handshake has ended.
+    Link(Loop& loop, Connection connection) : Link(loop, std::move(checked(connection)), forever) {
+        state_->watch();
+    }
+
+    /// For a link from begin_connect() or begin_accept(). It throws as connect() does.
+    Task<> finish_handshake(std::stop_token stop = {}) {
+        return shake_hands(*state_, std::move(stop));
+    }
 
     /// For its PD, peer, private data and state, and to disconnect.
     Connection& connection() const noexcept { return state_->connection; }
 
 private:
     struct State final : detail::Watcher {
-        State(Loop& owner, Connection established)
-            : loop(owner), connection(std::move(established)), fd(connection.fd()) {
-            loop.reactor_.watch(fd, *this);
-        }
+        State(Loop& owner, Connection begun, std::chrono::milliseconds timeout) noexcept
+            : loop(owner), connection(std::move(begun)), deadline(timeout) {}
         State(const State&) = delete;
         State& operator=(const State&) = delete;
         ~State() {
@@ -36,8 +40,17 @@ private:
         void on_readable() noexcept override {
             // After an error, too, the connection is closed.
             static_cast<void>(attempt([&] { connection.update(); }));
-            if (connection.state() == ConnectionState::closed)
+            if (connection.state() == ConnectionState::closed) {
                 unwatch();
+                loop.router_.note_failure(connection.qp());
+            }
+        }
+
+        void watch() {
+            if (fd < 0 && connection.fd() >= 0) {
+                loop.reactor_.watch(connection.fd(), *this);
+                fd = connection.fd();
+            }
         }
 
         void unwatch() noexcept {
@@ -47,8 +60,28 @@ private:
 
         Loop& loop;
         Connection connection;
-        int fd;
+        /// It ends no sooner than the connection's own, so update() then throws.
+        detail::Deadline deadline;
+        int fd = -1;
     };
+
+    Link(Loop& loop, Connection&& connection, std::chrono::milliseconds timeout)
+        : Queue(loop, connection.qp()),
+          state_(std::make_unique<State>(loop, std::move(connection), timeout)) {}
+
+    static Task<> shake_hands(State& state, std::stop_token stop) {
+        Connection& connection = state.connection;
+        while (connection.update() == ConnectionState::connecting) {
+            Wait wait = state.loop.readable(connection.fd());
+            const std::errc error = co_await wait.within(state.deadline.left()).until(stop);
+            if (error == std::errc::operation_canceled) {
+                connection.disconnect();
+                detail::fail(ECANCELED, "{}: the handshake with {} was cancelled",
+                             state.loop.device().name(), connection.peer());
+            }
+        }
+        state.watch();
+    }
 
     static Connection& checked(Connection& connection) {
         if (!connection || connection.state() == ConnectionState::connecting)
@@ -57,6 +90,10 @@ private:
     }
 
     std::unique_ptr<State> state_;
+
+    friend Link begin_connect(Loop&, const Peer&, ServiceId, const ConnectionOptions&);
+    friend Link begin_connect(Loop&, const SocketAddress&, const ConnectionOptions&);
+    friend Link begin_accept(Loop&, Request, const ConnectionOptions&);
 };
 
 } // namespace softhca::coro
@@ -70,18 +107,9 @@ inline ConnectionOptions options_on(coro::Loop& loop, ConnectionOptions options)
     return options;
 }
 
-inline coro::Task<coro::Link> handshake(coro::Loop& loop, Connection connection,
-                                        std::chrono::milliseconds timeout, std::stop_token stop) {
-    // It ends no sooner than the connection's own, so update() then throws.
-    const Deadline deadline(timeout);
-    while (connection.update() == ConnectionState::connecting) {
-        coro::Wait wait = loop.readable(connection.fd());
-        const std::errc error = co_await wait.within(deadline.left()).until(stop);
-        if (error == std::errc::operation_canceled)
-            fail(ECANCELED, "{}: the handshake with {} was cancelled", loop.device().name(),
-                 connection.peer());
-    }
-    co_return coro::Link(loop, std::move(connection));
+inline coro::Task<coro::Link> handshake(coro::Link link, std::stop_token stop) {
+    co_await link.finish_handshake(std::move(stop));
+    co_return std::move(link);
 }
 
 } // namespace softhca::detail
@@ -91,17 +119,43 @@ namespace softhca::coro {
 // These throw as their blocking namesakes do, and ECANCELED after a stop request. The QP is made on
 // the loop's CQ and, by default, in its PD.
 
-inline Task<Link> connect(Loop& loop, const Peer& peer, ServiceId service,
-                          const ConnectionOptions& options = {}, const std::stop_token& stop = {}) {
-    return detail::handshake(
-        loop, begin_connect(loop.device(), peer, service, detail::options_on(loop, options)),
-        options.timeout, stop);
+/// A link that takes receives already. Its finish_handshake() does the rest of connect().
+inline Link begin_connect(Loop& loop, const Peer& peer, ServiceId service,
+                          const ConnectionOptions& options = {}) {
+    return {loop,
+            softhca::begin_connect(loop.device(), peer, service, detail::options_on(loop, options)),
+            options.timeout};
 }
 
+/// The same through rdma_cm.
+inline Link begin_connect(Loop& loop, const SocketAddress& server,
+                          const ConnectionOptions& options = {}) {
+    return {loop, softhca::begin_connect(loop.device(), server, detail::options_on(loop, options)),
+            options.timeout};
+}
+
+/// A link whose peer is answered only by finish_handshake(). Receives that are posted before that
+/// are in place for the peer's first message, as iWARP and UC need.
+inline Link begin_accept(Loop& loop, Request request, const ConnectionOptions& options = {}) {
+    return {loop, request.begin_accept(detail::options_on(loop, options)), options.timeout};
+}
+
+/// A link to whoever listens on `service` at `peer`.
+inline Task<Link> connect(Loop& loop, const Peer& peer, ServiceId service,
+                          const ConnectionOptions& options = {}, const std::stop_token& stop = {}) {
+    return detail::handshake(begin_connect(loop, peer, service, options), stop);
+}
+
+/// The same through rdma_cm.
+inline Task<Link> connect(Loop& loop, const SocketAddress& server,
+                          const ConnectionOptions& options = {}, const std::stop_token& stop = {}) {
+    return detail::handshake(begin_connect(loop, server, options), stop);
+}
+
+/// A link to the peer that made the request.
 inline Task<Link> accept(Loop& loop, Request request, const ConnectionOptions& options = {},
                          const std::stop_token& stop = {}) {
-    return detail::handshake(loop, request.begin_accept(detail::options_on(loop, options)),
-                             options.timeout, stop);
+    return detail::handshake(begin_accept(loop, std::move(request), options), stop);
 }
 
 /// The listener's oldest request, or an empty one if none came in time.

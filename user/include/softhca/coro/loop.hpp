@@ -13,13 +13,15 @@ class Limited {
 public:
     /// Ends the wait with timed_out once `timeout` has passed, counting from now.
     Derived& within(std::chrono::milliseconds timeout) noexcept {
-        self().waiter().set_deadline(Deadline(timeout));
+        if (Waiter* const waiter = self().waiter())
+            waiter->set_deadline(Deadline(timeout));
         return self();
     }
 
     /// Ends the wait with operation_canceled once a stop is requested, by any thread.
     Derived& until(const std::stop_token& stop) noexcept {
-        self().waiter().set_stop_token(stop);
+        if (Waiter* const waiter = self().waiter())
+            waiter->set_stop_token(stop);
         return self();
     }
 
@@ -29,26 +31,86 @@ private:
     Derived& self() noexcept { return static_cast<Derived&>(*this); }
 };
 
+/// How when_any() and when_all() treat tasks, operations and waits alike.
+struct Awaiting {
+    template <class T>
+    static void start(coro::Task<T>& task) {
+        coro::Task<T>::start(task.handle_);
+    }
+    template <class T>
+    static bool has_ended(coro::Task<T>& task) noexcept {
+        return task.handle_.done();
+    }
+    template <class T>
+    static void attach(coro::Task<T>& task, std::coroutine_handle<> coroutine) noexcept {
+        task.handle_.promise().caller = coroutine;
+    }
+    template <class T>
+    static void detach(coro::Task<T>& task) noexcept {
+        attach(task, std::noop_coroutine());
+    }
+    template <class T>
+    static T result(coro::Task<T>& task) {
+        return task.handle_.promise().take();
+    }
+
+    template <class T>
+    static void start(Limited<T>&) noexcept {}
+    template <class T>
+    static bool has_ended(Limited<T>& awaited) noexcept {
+        return awaited.operator co_await().await_ready();
+    }
+    template <class T>
+    static void attach(Limited<T>& awaited, std::coroutine_handle<> coroutine) noexcept {
+        awaited.operator co_await().await_suspend(coroutine);
+    }
+    template <class T>
+    static void detach(Limited<T>& awaited) noexcept {
+        if (Waiter* const waiter = awaited.operator co_await().waiter)
+            waiter->forget_coroutine();
+    }
+    template <class T>
+    static auto result(Limited<T>& awaited) noexcept {
+        return awaited.operator co_await().await_resume();
+    }
+};
+
 } // namespace softhca::detail
 
 namespace softhca::coro {
 
-/// From Loop::readable() and Loop::sleep(). Awaiting it yields a std::errc.
+/// From Loop::readable(), Loop::sleep() and Event::wait(). Awaiting it yields a std::errc.
 class [[nodiscard]] Wait final : public detail::Limited<Wait>,
                                  private detail::Waiter,
                                  private detail::Watcher {
 public:
+    /// No coroutine may be waiting in `other`.
+    Wait(Wait&& other) noexcept
+        : Waiter(std::move(static_cast<Waiter&>(other))), file_(std::move(other.file_)),
+          is_sleep_(other.is_sleep_) {
+        in_event_.replace(other.in_event_);
+        if (file_)
+            reactor().rewatch(file_.get(), *this);
+    }
     ~Wait() { unwatch(); }
 
 private:
     Wait(detail::Reactor& reactor, std::chrono::milliseconds duration) noexcept
-        : Waiter(reactor), owner_(reactor) {
+        : Waiter(reactor), is_sleep_(true) {
         set_deadline(detail::Deadline(duration));
+    }
+
+    /// Joins an event's list, or without one has ended already.
+    Wait(detail::Reactor& reactor, detail::ListNode<Wait>* waits) noexcept : Waiter(reactor) {
+        if (waits)
+            waits->insert_before(in_event_);
+        else
+            finish({});
     }
 
     // Through a duplicate, since epoll takes each descriptor only once.
     Wait(detail::Reactor& reactor, int fd)
-        : Waiter(reactor), owner_(reactor), file_(::fcntl(fd, F_DUPFD_CLOEXEC, 0)) {
+        : Waiter(reactor), file_(::fcntl(fd, F_DUPFD_CLOEXEC, 0)) {
         if (!file_)
             detail::fail(errno, "the loop cannot wait for descriptor {}", fd);
         reactor.watch(file_.get(), *this);
@@ -56,31 +118,35 @@ private:
 
     void unwatch() noexcept {
         if (file_)
-            owner_.unwatch(std::exchange(file_, {}).get());
+            reactor().unwatch(std::exchange(file_, {}).get());
     }
 
-    void on_readable() noexcept override {
+    void end(std::errc error) noexcept {
         unwatch();
-        finish({});
+        in_event_.unlink();
+        finish(error);
     }
+
+    void on_readable() noexcept override { end({}); }
 
     void interrupt(std::errc reason) noexcept override {
-        const bool slept = !file_ && reason == std::errc::timed_out;
-        unwatch();
-        finish(slept ? std::errc{} : reason);
+        end(is_sleep_ && reason == std::errc::timed_out ? std::errc{} : reason);
     }
 
-    detail::Waiter& waiter() noexcept { return *this; }
+    detail::Waiter* waiter() noexcept { return this; }
     std::errc result() const noexcept { return error(); }
 
-    detail::Reactor& owner_;
     detail::Fd file_;
+    detail::ListNode<Wait> in_event_{this};
+    bool is_sleep_ = false;
 
+    friend class Event;
     friend class Loop;
     friend class detail::Limited<Wait>;
     friend struct detail::InPlaceAwaiter<Wait>;
 };
 
+/// For making a Loop.
 struct LoopOptions {
     /// How many operations may be outstanding at once. One more fails with no_buffer_space.
     std::uint32_t max_operations = 4096;
@@ -92,6 +158,7 @@ struct LoopOptions {
 /// Threads: one at a time, for the loop and all of its coroutines.
 class Loop {
 public:
+    /// Makes the PD and the CQ. It starts no thread.
     explicit Loop(const Device& device, const LoopOptions& options = {})
         : device_(device), pd_(device), router_(device, reactor_, options.max_operations) {}
     Loop(const Loop&) = delete;
@@ -103,7 +170,9 @@ public:
             std::coroutine_handle<Spawned::promise_type>::from_promise(*task).destroy();
     }
 
+    /// The one that it was made with.
     const Device& device() const noexcept { return device_; }
+    /// For registering memory.
     const ProtectionDomain& pd() const noexcept { return pd_; }
     /// For making QPs. Only the loop polls it.
     CompletionQueue& cq() noexcept { return router_.cq(); }
@@ -125,7 +194,7 @@ public:
     template <class T>
     T run(Task<T> task) {
         const Running running(*this);
-        task.handle_.resume();
+        detail::Awaiting::start(task);
         run_until([&] { return task.handle_.done(); });
         return task.handle_.promise().take();
     }
@@ -141,7 +210,9 @@ public:
         running.more_to_do = !prepare_to_sleep();
     }
 
+    /// A wait that ends after `duration`.
     Wait sleep(std::chrono::milliseconds duration) noexcept { return {reactor_, duration}; }
+    /// A wait that ends once the descriptor is readable.
     Wait readable(int fd) { return {reactor_, fd}; }
 
 private:
@@ -239,6 +310,7 @@ private:
     detail::ListNode<Spawned::promise_type> tasks_;
     std::vector<std::exception_ptr> exceptions_;
 
+    friend class Event;
     friend class Queue;
     friend class Link;
 };

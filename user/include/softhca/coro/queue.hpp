@@ -3,6 +3,7 @@
 #pragma once
 
 #include <softhca/coro/loop.hpp>
+#include <softhca/detail/timed_look.hpp>
 #include <softhca/format.hpp>
 
 namespace softhca::coro {
@@ -15,32 +16,89 @@ struct [[nodiscard]] Result {
     /// All zero if there was none.
     Completion completion{};
 
+    /// Whether it succeeded.
     explicit operator bool() const noexcept { return error == std::errc{}; }
 
     /// Throws std::system_error unless it succeeded.
     Completion check() const {
         if (error == std::errc::io_error)
             detail::fail(EIO, "an operation failed with {}: {}", completion.status,
-                         explain(completion.vendor_error));
+                         detail::describe_cause(completion));
         if (!*this)
             detail::fail(static_cast<int>(error), "an operation failed");
         return completion;
     }
 };
 
+/// The completion if there was one, and otherwise the error.
+inline std::string to_string(const Result& result) {
+    if (result || result.error == std::errc::io_error)
+        return softhca::to_string(result.completion);
+    return std::make_error_code(result.error).message();
+}
+
+} // namespace softhca::coro
+
+/// @cond
+template <>
+struct fmt::formatter<softhca::coro::Result> : fmt::formatter<fmt::string_view> {
+    auto format(const softhca::coro::Result& result, fmt::format_context& context) const {
+        return fmt::formatter<fmt::string_view>::format(to_string(result), context);
+    }
+};
+/// @endcond
+
+namespace softhca::coro {
+
 /// A request, posted already, that may be awaited now or later. Verbs cannot withdraw a request: if
 /// it times out, is cancelled or is dropped unfinished, its QP goes to the error state. Once it has
 /// been awaited, its memory is the caller's again, whatever the result.
+///
+/// It can be moved, except while a coroutine waits for it, so a container can hold a window of
+/// them.
 class [[nodiscard]] Operation : public detail::Limited<Operation> {
+public:
+    /// An empty one, as is one that has been moved from. It has ended, with invalid_argument.
+    Operation() = default;
+    /// The request stays posted, with its limits.
+    Operation(Operation&& other) noexcept { take(other); }
+    /// Drops the request that this held.
+    Operation& operator=(Operation&& other) noexcept {
+        if (this != &other)
+            take(other);
+        return *this;
+    }
+
+    /// Whether awaiting it would not wait, as of the loop's latest poll.
+    bool has_ended() const noexcept { return !request_ || request_->is_finished(); }
+
+    /// Awaiting this waits up to `timeout`, and yields has_ended(). Unlike within(), it leaves the
+    /// request posted and the QP as it is. Throws EINVAL for an empty operation.
+    detail::TimedLook wait_for(std::chrono::milliseconds timeout) & {
+        if (!request_)
+            detail::fail(EINVAL, "an operation that is empty or moved from was used");
+        return {*request_, timeout};
+    }
+
 private:
     template <class Post>
     Operation(detail::CompletionRouter& router, QueuePair& qp, const Post& post) noexcept
-        : request_(router, qp, post) {}
+        : request_(std::in_place, router, qp, post) {}
 
-    detail::Waiter& waiter() noexcept { return request_; }
-    Result result() const noexcept { return {request_.error(), request_.completion}; }
+    void take(Operation& other) noexcept {
+        request_.reset();
+        if (other.request_)
+            request_.emplace(std::move(*other.request_));
+        other.request_.reset();
+    }
 
-    detail::PostedRequest request_;
+    detail::Waiter* waiter() noexcept { return request_ ? &*request_ : nullptr; }
+    Result result() const noexcept {
+        return request_ ? Result{request_->error(), request_->completion}
+                        : Result{std::errc::invalid_argument};
+    }
+
+    std::optional<detail::PostedRequest> request_;
 
     friend class Queue;
     friend class detail::Limited<Operation>;
@@ -54,6 +112,7 @@ private:
 /// Threads: that of its loop.
 class Queue : public SendOperations<Queue> {
 public:
+    /// The QP must have been made with the loop's cq().
     Queue(Loop& loop, QueuePair& qp) : router_(&loop.router_), qp_(&qp) {
         const auto& state = *detail::Internals::state(qp);
         const auto& cq = detail::Internals::state(loop.cq());
@@ -62,8 +121,10 @@ public:
                                   "it must be made with the loop's cq()");
     }
 
+    /// The one that it was made with.
     QueuePair& qp() const noexcept { return *qp_; }
 
+    /// Posts any one request, signalled.
     Operation post(SendRequest request) noexcept {
         return {*router_, *qp_, [&](std::uint64_t id) {
                     request.id = id;
@@ -72,6 +133,7 @@ public:
                 }};
     }
 
+    /// Offers memory for one message.
     Operation receive(const Buffers& into) noexcept {
         return {*router_, *qp_, [&](std::uint64_t id) { return qp_->receive(into, id); }};
     }

@@ -16,6 +16,8 @@ class Task;
 
 namespace softhca::detail {
 
+struct Awaiting;
+
 struct TaskPromiseBase {
     struct Return : std::suspend_always {
         std::coroutine_handle<> await_suspend(std::coroutine_handle<>) const noexcept {
@@ -35,6 +37,7 @@ struct TaskPromiseBase {
 
     std::coroutine_handle<> caller = std::noop_coroutine();
     std::exception_ptr exception;
+    bool has_started = false;
 };
 
 template <class T>
@@ -68,6 +71,7 @@ namespace softhca::coro {
 template <class T = void>
 class [[nodiscard]] Task {
 public:
+    /// For the compiler.
     using promise_type = detail::TaskPromise<T>;
 
     Task(Task&& other) noexcept : handle_(std::exchange(other.handle_, {})) {}
@@ -80,6 +84,7 @@ public:
             handle_.destroy();
     }
 
+    /// Starts it unless it has started, and yields its value or throws its exception.
     auto operator co_await() && noexcept { return Awaiter{handle_}; }
 
 private:
@@ -89,7 +94,7 @@ private:
     // to the caller instead would grow the stack wherever the compiler makes no tail call.
     struct Awaiter {
         bool await_ready() const {
-            handle.resume();
+            start(handle);
             return handle.done();
         }
         void await_suspend(std::coroutine_handle<> caller) const noexcept {
@@ -100,12 +105,18 @@ private:
         Handle handle;
     };
 
+    static void start(Handle handle) {
+        if (!std::exchange(handle.promise().has_started, true))
+            handle.resume();
+    }
+
     explicit Task(promise_type& promise) noexcept : handle_(Handle::from_promise(promise)) {}
 
     Handle handle_;
 
     friend promise_type;
     friend class Loop;
+    friend struct detail::Awaiting;
 };
 
 } // namespace softhca::coro

@@ -4,7 +4,7 @@
 
 #include <softhca/causes.h>
 #include <softhca/queue_file.h>
-#include <softhca/types.hpp>
+#include <softhca/work.hpp>
 
 #include <fmt/format.h>
 
@@ -127,6 +127,16 @@ inline std::string describe_cause(std::uint32_t vendor_error, const softhca_expl
             " (" + fmt::vformat(text.details, fmt::make_format_args(key, amount, access)) + ")";
     }
     return words;
+}
+
+inline std::string describe_foreign_cause(std::uint32_t vendor_error) {
+    return fmt::format("the adapter's vendor error is {:#x}", vendor_error);
+}
+
+inline std::string describe_cause(const Completion& completion) {
+    return has(completion.flags, CompletionFlags::foreign_error)
+               ? describe_foreign_cause(completion.vendor_error)
+               : describe_cause(completion.vendor_error, nullptr);
 }
 
 } // namespace softhca::detail

@@ -2,29 +2,10 @@
 // An id of the module's connection manager, with a function for each method in softhca/cm.h.
 #pragma once
 
+#include <softhca/detail/cm_session.hpp>
 #include <softhca/detail/deadline.hpp>
-#include <softhca/peer.hpp>
-#include <softhca/queue_pair.hpp>
 
 namespace softhca::detail {
-
-/// A Device for making objects in a context that it does not close.
-class BorrowedDevice {
-public:
-    explicit BorrowedDevice(std::shared_ptr<Context> context) noexcept
-        : device_(std::move(context)) {}
-    BorrowedDevice(const BorrowedDevice&) = delete;
-    BorrowedDevice& operator=(const BorrowedDevice&) = delete;
-    ~BorrowedDevice() {
-        if (device_)
-            Internals::state(device_).reset();
-    }
-
-    const Device& get() const noexcept { return device_; }
-
-private:
-    Device device_;
-};
 
 inline PrivateData data_of(const softhca_cm_event& event) {
     return {std::as_bytes(std::span<const std::uint8_t>(event.data, event.data_length))};
@@ -170,11 +151,7 @@ public:
     explicit operator bool() const noexcept { return static_cast<bool>(file_); }
     int fd() const noexcept { return file_.get(); }
 
-    const std::shared_ptr<Context>& context() const {
-        if (!context_)
-            fail(EINVAL, "a listener, request or connection that is empty or used up was used");
-        return context_;
-    }
+    const std::shared_ptr<Context>& context() const noexcept { return context_; }
 
 private:
     CmId(const Device& device, std::string action)

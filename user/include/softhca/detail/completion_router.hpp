@@ -15,16 +15,17 @@ public:
     /// `post(id)` posts it.
     template <class Post>
     PostedRequest(CompletionRouter& router, QueuePair& qp, const Post& post) noexcept;
+    PostedRequest(PostedRequest&& other) noexcept;
     ~PostedRequest();
+
+    using Waiter::reactor;
 
     Completion completion{};
 
 private:
     /// A posted request cannot be withdrawn, and its memory is in use until it completes. Only
     /// failing the QP hastens that.
-    bool flush() noexcept {
-        return !attempt([&] { qp_.modify({.state = QpState::error}); });
-    }
+    bool flush() noexcept;
 
     void interrupt(std::errc reason) noexcept override;
 
@@ -58,6 +59,8 @@ public:
         const PollResult result = cq_.poll(64, [this](const Completion& found) { route(found); });
         if (result.error != std::errc{})
             fail_all(result.error);
+        else if (result.count == 0 && std::exchange(must_sweep_, false))
+            sweep();
         return result.count != 0;
     }
 
@@ -74,6 +77,14 @@ public:
         for (std::size_t index = 0; index < slots_used_; ++index)
             if (PostedRequest* request = slots_[index].request; request && &request->qp_ == &qp)
                 finish(*request, std::errc::not_connected);
+    }
+
+    /// For a QP that has just been moved to the error state.
+    void note_failure(const QueuePair& qp) noexcept {
+        if (qp && Internals::state(qp)->context->loses_late_requests) {
+            must_sweep_ = true;
+            reactor_.ring();
+        }
     }
 
     void on_readable() noexcept override {
@@ -93,6 +104,11 @@ private:
     void start(PostedRequest& request, const Post& post) noexcept {
         if (failure_ != std::errc{} || first_free_ == slots_.size()) {
             request.finish(failure_ != std::errc{} ? failure_ : std::errc::no_buffer_space);
+            return;
+        }
+        // Not every provider flushes what is posted in the error state.
+        if (Internals::state(request.qp_)->is_known_to_have_failed()) {
+            request.finish(std::errc::not_connected);
             return;
         }
         request.slot_ = first_free_;
@@ -129,8 +145,21 @@ private:
         else if (completion.status != Status::flushed)
             finish(request, std::errc::io_error);
         else
-            finish(request, request.interruption_ != std::errc{} ? request.interruption_
-                                                                 : std::errc::not_connected);
+            finish_flushed(request);
+    }
+
+    void finish_flushed(PostedRequest& request) noexcept {
+        finish(request, request.interruption_ != std::errc{} ? request.interruption_
+                                                             : std::errc::not_connected);
+    }
+
+    /// With the CQ empty, what is left in a failed QP was posted after its only flush.
+    void sweep() noexcept {
+        for (std::size_t index = 0; index < slots_used_; ++index) {
+            PostedRequest* const request = slots_[index].request;
+            if (request && Internals::state(request->qp_)->is_known_to_have_failed())
+                finish_flushed(*request);
+        }
     }
 
     void fail_all(std::errc error) noexcept {
@@ -148,6 +177,7 @@ private:
     std::uint32_t first_free_ = 0;
     std::uint32_t slots_used_ = 0; ///< None from here on has ever held a request.
     std::errc failure_{};
+    bool must_sweep_ = false;
 
     friend class PostedRequest;
 };
@@ -156,6 +186,19 @@ template <class Post>
 PostedRequest::PostedRequest(CompletionRouter& router, QueuePair& qp, const Post& post) noexcept
     : Waiter(router.reactor_), router_(router), qp_(qp) {
     router.start(*this, post);
+}
+
+inline PostedRequest::PostedRequest(PostedRequest&& other) noexcept
+    : Waiter(std::move(static_cast<Waiter&>(other))), completion(other.completion),
+      router_(other.router_), qp_(other.qp_), slot_(other.slot_),
+      interruption_(other.interruption_) {
+    if (!is_finished())
+        router_.slots_[slot_].request = this;
+}
+
+inline bool PostedRequest::flush() noexcept {
+    router_.note_failure(qp_);
+    return !attempt([&] { qp_.modify({.state = QpState::error}); });
 }
 
 inline PostedRequest::~PostedRequest() {

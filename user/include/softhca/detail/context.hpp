@@ -2,10 +2,11 @@
 // What the objects of one open device share, and the ownership of a kernel object.
 #pragma once
 
-#include <softhca/attributes.hpp>
+#include <softhca/detail/adapter.hpp>
 #include <softhca/detail/discovery.hpp>
-#include <softhca/detail/driver.hpp>
 #include <softhca/detail/log.hpp>
+#include <softhca/detail/qp_commands.hpp>
+#include <softhca/detail/send_entry.hpp>
 #include <softhca/detail/sync.hpp>
 
 #include <sys/resource.h>
@@ -56,8 +57,24 @@ inline std::string memlock_advice() {
 
 class SetPool;
 
+/// By default softhca's.
+struct Limits {
+    std::uint32_t max_wr = SOFTHCA_MAX_WR;
+    std::uint32_t max_sge = SOFTHCA_MAX_SGE;
+    std::uint32_t max_cqe = SOFTHCA_MAX_CQE;
+    std::uint32_t max_srq_wr = SOFTHCA_MAX_WR;
+    std::uint32_t max_srq_sge = SOFTHCA_MAX_SGE;
+    std::uint8_t max_rd_atomic = SOFTHCA_MAX_RD_ATOMIC;
+};
+
 struct Context {
     std::unique_ptr<Driver> driver;
+    /// The driver again, if it is that of libibverbs.
+    Adapter* adapter = nullptr;
+    Transport transport = Transport::infiniband;
+    Limits limits;
+    /// The driver flushes a QP once, as it fails, and never completes what is posted afterwards.
+    bool loses_late_requests = false;
     std::string name;
     Fd async_events;
     Mapping page;
@@ -82,11 +99,42 @@ struct Context {
     std::uint64_t clock() const noexcept { return monotonic_ns() + clock_offset; }
 
     bool is_removed() const noexcept {
-        if (!page.is_inherited())
+        if (page && !page.is_inherited())
             return load_relaxed(device_page().removed) != 0;
         ib_uverbs_query_device request{};
         ib_uverbs_query_device_resp response{};
         return driver->execute({IB_USER_VERBS_CMD_QUERY_DEVICE, request, response}) != 0;
+    }
+
+    /// What a QP of that type can post here.
+    std::uint32_t opcodes(QpType type) const noexcept {
+        const std::uint32_t lacking = transport == Transport::iwarp ? immediate_opcodes : 0;
+        return opcodes_of(type) & ~opcodes_lacking(features) & ~lacking;
+    }
+
+    PortAttributes query_port(std::uint8_t number) const {
+        PortAttributes port{};
+        const int error =
+            adapter ? adapter->query_port(number, port) : query_own_port(number, port);
+        if (error != 0)
+            refuse(error, "query the port", error == EINVAL ? ports_in_words() : "");
+        return port;
+    }
+
+    int query_own_port(std::uint64_t number, PortAttributes& port) const noexcept {
+        // ib_uverbs_query_port_resp_ex, whose header would hide libibverbs' newer copy of itself.
+        struct {
+            ib_uverbs_query_port_resp legacy_resp;
+            std::uint16_t port_cap_flags2;
+            std::array<std::uint8_t, 6> reserved;
+        } response{};
+        std::array attributes{input_attribute(UVERBS_ATTR_QUERY_PORT_PORT_NUM, number),
+                              output_attribute(UVERBS_ATTR_QUERY_PORT_RESP, response)};
+        const int error =
+            driver->method(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_PORT, attributes);
+        port = decode_port(response.legacy_resp);
+        port.capabilities2 = response.port_cap_flags2;
+        return error;
     }
 
     std::uint8_t port_count() const {
@@ -112,7 +160,9 @@ struct Context {
     /// Throws "NAME: cannot ACTION: CAUSE".
     [[noreturn, gnu::cold]] void refuse(int error, std::string_view action,
                                         std::string_view cause = {}) const {
-        if (error == EIO || error == ENODEV)
+        if (error == EOPNOTSUPP && adapter && cause.empty())
+            cause = "the adapter's driver does not support that";
+        else if (error == EIO || error == ENODEV)
             cause = attribute("device/fatal") == "1"
                         ? "the HCA has failed; remove it and add it again"
                         : "the HCA has been removed";
@@ -141,11 +191,12 @@ struct Context {
     }
 
     void require(Features needed, std::string_view action) const {
-        if (!has(features, needed))
-            refuse(EOPNOTSUPP, action,
-                   fmt::format("this context lacks the feature '{}'; see "
-                               "/sys/class/infiniband/{}/device/features",
-                               feature_names(needed & ~features), name));
+        if (has(features, needed))
+            return;
+        refuse(EOPNOTSUPP, action,
+               fmt::format(
+                   "this context lacks the feature '{}'; see {}", feature_names(needed & ~features),
+                   adapter ? "Device::features()" : hca_directory(name) + "/device/features"));
     }
 };
 

@@ -35,8 +35,18 @@ public:
     CompletionTarget target;
     std::shared_ptr<Context> context;
     Object object;
+    Shortcut shortcut;
     std::uint64_t cookie = 0;
     std::atomic<std::uint32_t> capacity{0};
+    /// A loop over Completions has passed over an error.
+    std::atomic<bool> has_unread_error{false};
+
+    [[noreturn]] void refuse_poll(std::errc error) const {
+        context->refuse(static_cast<int>(error), "poll a CQ",
+                        error == std::errc::value_too_large ? "it has overrun"
+                        : error == inherited_queue.error    ? inherited_queue.cause
+                                                            : "");
+    }
 
     bool is_inherited() const noexcept { return context->maps_rings() && !mapped_in_.is_here(); }
 
@@ -73,6 +83,10 @@ public:
     /// With the lock held.
     template <class Sink>
     [[gnu::always_inline]] PollResult poll(std::uint32_t limit, Sink&& sink) noexcept {
+#ifdef SOFTHCA_LIBIBVERBS
+        if (shortcut.object)
+            return ibv::poll(shortcut, limit, sink);
+#endif
         if (!mapped_in_.is_here()) [[unlikely]]
             return poll_through_kernel(limit, sink);
 
@@ -196,7 +210,7 @@ private:
     /// the queue has.
     [[gnu::always_inline]] bool take(const TokenRing::Head& head, __u64 token,
                                      Completion& completion) noexcept {
-        if (key(token) == recent_key_) {
+        if (key(token) == recent_key_) [[likely]] {
             target.ring.drop(head);
             return recent_sender_->take_direct(token, completion);
         }
@@ -238,6 +252,8 @@ private:
     [[gnu::noinline]] PollResult fetch(std::span<Completion> completions) noexcept {
         if (is_inherited())
             return {0, inherited_queue.error};
+        if (context->adapter)
+            return context->adapter->poll(shortcut, completions);
         struct {
             __u32 count = 0;
             __u32 reserved = 0;

@@ -94,7 +94,7 @@ public:
         Result& result = results_[sequence & mask_];
         result.id = request.id;
         result.length = length;
-        result.opcode = completion_opcode(request.opcode);
+        result.opcode = raw(completion_opcode(request.opcode));
         if (cq.timestamps) [[unlikely]]
             result.timestamp = lane.context().clock();
         const __u64 token = token_ | __u64{sequence} << 32;
@@ -111,8 +111,8 @@ public:
         Result& result = results_[SOFTHCA_TOKEN_POSITION(token) & mask_];
         if (load_acquire(result.token) != token) [[unlikely]]
             return false;
-        completion =
-            send_completion(result.id, result.opcode, result.length, SOFTHCA_TOKEN_NUMBER(token));
+        completion = send_completion(result.id, static_cast<CompletionOpcode>(result.opcode),
+                                     result.length, SOFTHCA_TOKEN_NUMBER(token));
         completion.timestamp = result.timestamp;
         store_relaxed(result.token, 0);
         return true;
@@ -130,7 +130,7 @@ private:
         std::uint64_t id;
         std::uint64_t timestamp;
         std::uint32_t length;
-        CompletionOpcode opcode;
+        std::uint32_t opcode; ///< As wide as the length, so that one store sets both.
     };
 
     /// The kernel may read a counter at any time, and must not see half of an addition.
@@ -139,6 +139,8 @@ private:
             counter += amount;
         else
             store_relaxed(counter, counter + amount);
+        // Or GCC adds two neighbours as a vector, in twice the instructions.
+        asm("" : "+m"(counter));
     }
 
     /// If this fails the CQ has overrun or is gone, which it reports itself.

@@ -39,7 +39,10 @@ inline std::string find_hca(std::string_view name) {
         fail(ENODEV, "cannot open {}: the softhca module is not loaded; run 'modprobe softhca'",
              wanted);
     if (!name.empty() && ::access(hca_directory(name).c_str(), F_OK) == 0)
-        fail(ENODEV, "cannot open {}: it belongs to another driver than softhca", name);
+        fail(ENODEV,
+             "cannot open {}: it belongs to another driver than softhca; build with "
+             "SOFTHCA_LIBIBVERBS to open it",
+             name);
     fail(ENODEV, "cannot open {}: there is no such HCA (there are:{}); 'softhca add' makes one",
          wanted, names.empty() ? " none" : others);
 }

@@ -156,7 +156,7 @@ public:
     int fd() const noexcept { return uverbs_; }
 
     /// From here on, every call gives EBADF.
-    void close() noexcept {
+    virtual void close() noexcept {
         queue_file_ = {};
         owned_ = {};
         uverbs_ = -1;

@@ -74,11 +74,11 @@ public:
 
     /// Takes the set that the request before used, if that one ran here and nothing has happened
     /// since. Any change to the QP's state raises the alarm first.
-    [[gnu::always_inline]] bool try_enter(const softhca_sq_header& header) noexcept {
+    [[gnu::always_inline]] bool try_enter() noexcept {
         if (clear_in_ != process_generation.load(std::memory_order_relaxed) ||
             !try_hold(*set_header_, qp_number_)) [[unlikely]]
             return false;
-        if ((load_ordered(header.alarm) | load_relaxed(set_header_->alarm)) == 0) [[likely]]
+        if ((load_ordered(header_->alarm) | load_relaxed(set_header_->alarm)) == 0) [[likely]]
             return true;
         let_go(*set_header_);
         return false;

@@ -37,6 +37,12 @@ public:
     }
 #pragma GCC diagnostic pop
 
+    /// Takes the place of `other` in its list, if it is in one.
+    void replace(ListNode& other) noexcept {
+        other.insert_before(*this);
+        other.unlink();
+    }
+
     void unlink() noexcept {
         previous_->next_ = next_;
         next_->previous_ = previous_;

@@ -55,7 +55,7 @@ struct Demand {
 /// very thread, so only the compiler could misorder it.
 [[gnu::always_inline]] inline bool has_faulted(const softhca_set_header& set) noexcept {
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    const bool faulted = (load_relaxed(set.alarm) & SOFTHCA_ALARM_FAULTED) != 0;
+    const bool faulted = has_bits(set.alarm, SOFTHCA_ALARM_FAULTED);
     std::atomic_signal_fence(std::memory_order_seq_cst);
     return faulted;
 }

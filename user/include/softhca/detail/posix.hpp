@@ -177,8 +177,9 @@ inline std::vector<std::string> list_directory(const std::string& path) {
 
 /// Reads one event, waiting up to `timeout` (for ever if negative). Returns an errno: ETIMEDOUT if
 /// none came. The descriptor is made non-blocking, since another thread may take the event first.
-/// It is a cancellation point, and so not noexcept.
-inline int read_event(int fd, void* event, std::size_t size, std::chrono::milliseconds timeout) {
+/// `read()` returns an errno too. This is a cancellation point, and so not noexcept.
+template <class Read>
+int read_event(int fd, std::chrono::milliseconds timeout, const Read& read) {
     using Clock = std::chrono::steady_clock;
     const auto start = Clock::now();
     const int flags = ::fcntl(fd, F_GETFL);
@@ -186,10 +187,8 @@ inline int read_event(int fd, void* event, std::size_t size, std::chrono::millis
         return errno;
 
     for (bool hung_up = false;;) {
-        if (::read(fd, event, size) >= 0)
-            return 0;
-        if (errno != EAGAIN && errno != EINTR)
-            return errno;
+        if (const int error = read(); error != EAGAIN && error != EINTR)
+            return error;
         if (hung_up)
             return EIO;
         const auto left =

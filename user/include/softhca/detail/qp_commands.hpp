@@ -62,6 +62,32 @@ inline Address decode_address(const ib_uverbs_qp_dest& path) noexcept {
     return address;
 }
 
+/// From the response of a query, or from an ibv_port_attr.
+template <class Port>
+PortAttributes decode_port(const Port& port) noexcept {
+    return {.state = static_cast<PortState>(port.state),
+            .max_mtu = static_cast<Mtu>(port.max_mtu),
+            .active_mtu = static_cast<Mtu>(port.active_mtu),
+            .lid = port.lid,
+            .sm_lid = port.sm_lid,
+            .lmc = port.lmc,
+            .sm_sl = port.sm_sl,
+            .capabilities = port.port_cap_flags,
+            .max_message_size = port.max_msg_sz,
+            .bad_pkey_count = port.bad_pkey_cntr,
+            .qkey_violation_count = port.qkey_viol_cntr,
+            .gid_table_length = static_cast<std::uint32_t>(port.gid_tbl_len),
+            .pkey_table_length = port.pkey_tbl_len,
+            .max_vl_count = port.max_vl_num,
+            .subnet_timeout = port.subnet_timeout,
+            .init_type_reply = port.init_type_reply,
+            .active_width = port.active_width,
+            .active_speed = port.active_speed,
+            .physical_state = port.phys_state,
+            .link_layer = port.link_layer,
+            .flags = port.flags};
+}
+
 /// Calls visit(bit, attribute, field) for each number that both modify_qp and query_qp carry.
 template <class Attributes, class Message, class Visit>
 void for_each_attribute(Attributes& attributes, Message& message, Visit visit) {

@@ -64,7 +64,7 @@ inline std::string missing_attributes(QpType type, QpState from, QpState to,
 }
 
 /// Says which attribute is out of its range, if one is.
-inline std::string range_error(const QpAttributes& given, unsigned ports) {
+inline std::string range_error(const QpAttributes& given, unsigned ports, unsigned rd_atomic) {
     std::string text;
     const auto check = [&](const auto& attribute, const char* name, unsigned least, unsigned most) {
         const unsigned value = attribute ? static_cast<unsigned>(*attribute) : least;
@@ -80,8 +80,8 @@ inline std::string range_error(const QpAttributes& given, unsigned ports) {
     }
     check(given.migration_state, "migration_state", 0, raw(MigrationState::armed));
     check(given.path_mtu, "path_mtu", raw(Mtu::bytes_256), raw(Mtu::bytes_4096));
-    check(given.max_dest_rd_atomic, "max_dest_rd_atomic", 0, SOFTHCA_MAX_RD_ATOMIC);
-    check(given.max_rd_atomic, "max_rd_atomic", 0, SOFTHCA_MAX_RD_ATOMIC);
+    check(given.max_dest_rd_atomic, "max_dest_rd_atomic", 0, rd_atomic);
+    check(given.max_rd_atomic, "max_rd_atomic", 0, rd_atomic);
     check(given.min_rnr_timer, "min_rnr_timer", 0, 31);
     check(given.timeout, "timeout", 0, 31);
     check(given.retry_count, "retry_count", 0, 7);
@@ -108,9 +108,10 @@ inline std::string path_error(QpType type, const QpAttributes& now, const QpAttr
     return {};
 }
 
-/// `now` is from a query of the QP, and `ports` is how many its HCA has.
+/// `now` is from a query of the QP. `ports` and `rd_atomic` are the limits of its HCA.
 inline std::string diagnose_modification(QpType type, const QpAttributes& now,
-                                         const QpAttributes& given, unsigned ports) {
+                                         const QpAttributes& given, unsigned ports,
+                                         unsigned rd_atomic = SOFTHCA_MAX_RD_ATOMIC) {
     const QpState from = now.state.value_or(QpState::reset);
     const QpState to = given.state.value_or(from);
     if (!is_legal_move(from, to))
@@ -118,7 +119,7 @@ inline std::string diagnose_modification(QpType type, const QpAttributes& now,
     const std::string move = fmt::format("the move from {} to {}", from, to);
     if (const std::string names = missing_attributes(type, from, to, given); !names.empty())
         return fmt::format("for {}, {} also needs {}", type, move, names);
-    if (std::string text = range_error(given, ports); !text.empty())
+    if (std::string text = range_error(given, ports, rd_atomic); !text.empty())
         return text;
     if (std::string text = path_error(type, now, given); !text.empty())
         return text;

@@ -19,12 +19,7 @@ public:
     QueuePairState(std::shared_ptr<Context> owner, QpType qp_type, bool locking)
         : context(std::move(owner)), send_queue(*context, locking),
           receive_queue(*context, locking), type(qp_type) {
-        const bool xrc = type == QpType::xrc_send || type == QpType::xrc_receive;
-        context->require(xrc                  ? Features::xrc
-                         : type == QpType::ud ? Features::ud
-                         : type == QpType::uc ? Features::uc
-                                              : Features::none,
-                         "create a QP");
+        context->require(features_for(type), "create a QP");
     }
     QueuePairState(const QueuePairState&) = delete;
     QueuePairState& operator=(const QueuePairState&) = delete;
@@ -113,10 +108,23 @@ public:
         const int error = moves && request.qp_state == raw(QpState::reset) && send_cq
                               ? reset(command)
                               : context->driver->execute(command);
+        if (moves && error == 0 && context->adapter)
+            note_state(static_cast<QpState>(request.qp_state));
         if (moves)
             debug(Log::qp, "{}: QP {} to {}: errno {}", context->name, number,
                   static_cast<QpState>(request.qp_state), error);
         return error;
+    }
+
+    /// For a QP of libibverbs, whose queues cannot see its state.
+    void note_state(QpState state) noexcept {
+        send_queue.note_state(state);
+        receive_queue.note_state(state);
+    }
+
+    /// Whether it is a QP of libibverbs that this process has moved to the error state.
+    bool is_known_to_have_failed() const noexcept {
+        return context->adapter && load_relaxed(send_queue.qp_state()) == raw(QpState::error);
     }
 
     ib_uverbs_query_qp_resp query() const {
@@ -125,6 +133,9 @@ public:
         request.attr_mask = qp_all_bits;
         ib_uverbs_query_qp_resp response{};
         context->execute("query a QP", {IB_USER_VERBS_CMD_QUERY_QP, request, response});
+        // An older siw leaves the state out. No QP goes to RESET by itself.
+        if (context->adapter && response.qp_state == raw(QpState::reset))
+            response.qp_state = static_cast<__u8>(load_relaxed(send_queue.qp_state()));
         return response;
     }
 
@@ -132,9 +143,13 @@ public:
         const std::string action = fmt::format("modify QP {} with {}", number, attributes);
         if (error != EINVAL)
             context->refuse(error, action);
+        if (context->transport == Transport::roce && attributes.address &&
+            !attributes.address->global)
+            context->refuse(error, action, roce_needs_grh);
         context->refuse(error, action,
                         diagnose_modification(type, decode_attributes(query()), attributes,
-                                              context->port_count()));
+                                              context->port_count(),
+                                              context->limits.max_rd_atomic));
     }
 
     void attach(const MulticastGroup& group) {
@@ -191,10 +206,10 @@ private:
     std::string diagnose_creation(int error, const ib_uverbs_ex_create_qp& request) const {
         if (error == ENOMEM)
             return memlock_advice();
-        if (std::max(request.max_send_wr, request.max_recv_wr) > SOFTHCA_MAX_WR)
-            return fmt::format("a queue holds at most {} requests", int{SOFTHCA_MAX_WR});
-        if (std::max(request.max_send_sge, request.max_recv_sge) > SOFTHCA_MAX_SGE)
-            return fmt::format("a request has at most {} SGEs", int{SOFTHCA_MAX_SGE});
+        if (std::max(request.max_send_wr, request.max_recv_wr) > context->limits.max_wr)
+            return fmt::format("a queue holds at most {} requests", context->limits.max_wr);
+        if (std::max(request.max_send_sge, request.max_recv_sge) > context->limits.max_sge)
+            return fmt::format("a request has at most {} SGEs", context->limits.max_sge);
         if (request.max_inline_data > context->max_inline)
             return fmt::format("a request has at most {} bytes inline", context->max_inline);
         return request.create_flags != 0 ? "a creation flag is not supported" : "";

@@ -30,12 +30,19 @@ protected:
 class Waiter {
 public:
     explicit Waiter(Reactor& reactor) noexcept : reactor_(reactor) {}
-    Waiter(const Waiter&) = delete;
+    /// No coroutine may be suspended in `other`, which is left finished with invalid_argument.
+    Waiter(Waiter&& other) noexcept;
     Waiter& operator=(const Waiter&) = delete;
 
     void set_deadline(const Deadline& deadline) noexcept;
     void set_stop_token(const std::stop_token& token) noexcept;
     void suspend(std::coroutine_handle<> coroutine) noexcept;
+    /// Undoes suspend().
+    void forget_coroutine() noexcept {
+        coroutine_ = {};
+        if (finished_)
+            queued_.unlink();
+    }
     /// The coroutine is resumed later, from the ready list.
     void finish(std::errc error) noexcept;
 
@@ -44,6 +51,8 @@ public:
 
 protected:
     ~Waiter() = default;
+
+    Reactor& reactor() const noexcept { return reactor_; }
 
     /// Its time is up, or it was asked to stop.
     virtual void interrupt(std::errc reason) noexcept { finish(reason); }
@@ -67,6 +76,7 @@ private:
     ListNode<Waiter> queued_{this}; ///< Among the timers, or once finished, the ready.
     ListNode<Waiter> stoppable_{this};
     std::atomic<bool> stop_requested_{false};
+    std::stop_token stop_token_;
     std::optional<std::stop_callback<OnStop>> on_stop_;
 
     friend class Reactor;
@@ -75,14 +85,15 @@ private:
 /// Awaits an object in place, and yields its result().
 template <class Awaited>
 struct InPlaceAwaiter {
-    bool await_ready() const noexcept { return waiter.is_finished(); }
+    bool await_ready() const noexcept { return !waiter || waiter->is_finished(); }
     void await_suspend(std::coroutine_handle<> coroutine) const noexcept {
-        waiter.suspend(coroutine);
+        waiter->suspend(coroutine);
     }
     auto await_resume() const noexcept { return awaited.result(); }
 
     Awaited& awaited;
-    Waiter& waiter;
+    /// Null for an empty object.
+    Waiter* waiter;
 };
 
 class Reactor {
@@ -101,6 +112,12 @@ public:
         epoll_event event{EPOLLIN, {&watcher}};
         if (::epoll_ctl(fd(), EPOLL_CTL_ADD, descriptor, &event) < 0)
             fail(errno, "the loop cannot wait for descriptor {}", descriptor);
+    }
+
+    /// For a watcher that has moved.
+    void rewatch(int descriptor, Watcher& watcher) noexcept {
+        epoll_event event{EPOLLIN, {&watcher}};
+        ::epoll_ctl(fd(), EPOLL_CTL_MOD, descriptor, &event);
     }
 
     void unwatch(int descriptor) noexcept { ::epoll_ctl(fd(), EPOLL_CTL_DEL, descriptor, nullptr); }
@@ -206,6 +223,17 @@ private:
     friend class Waiter;
 };
 
+inline Waiter::Waiter(Waiter&& other) noexcept
+    : reactor_(other.reactor_), finished_(std::exchange(other.finished_, true)),
+      error_(std::exchange(other.error_, std::errc::invalid_argument)), deadline_(other.deadline_) {
+    queued_.replace(other.queued_);
+    other.on_stop_.reset();
+    // A stop that has been acted on must not interrupt it again.
+    if (&other.stoppable_.next() != &other.stoppable_)
+        set_stop_token(other.stop_token_);
+    other.drop_limits();
+}
+
 inline void Waiter::set_deadline(const Deadline& deadline) noexcept {
     if (finished_ || deadline.at() >= deadline_)
         return;
@@ -223,6 +251,7 @@ inline void Waiter::set_stop_token(const std::stop_token& token) noexcept {
     if (finished_ || !token.stop_possible())
         return;
     reactor_.stoppable_.insert_before(stoppable_);
+    stop_token_ = token;
     on_stop_.emplace(token, OnStop{this});
 }
 

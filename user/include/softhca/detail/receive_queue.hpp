@@ -6,6 +6,10 @@
 #include <softhca/detail/kernel_mode.hpp>
 #include <softhca/rq_ring.h>
 
+#ifdef SOFTHCA_LIBIBVERBS
+#include <softhca/detail/libibverbs/data_path.hpp>
+#endif
+
 #include <mutex>
 
 namespace softhca::detail {
@@ -27,14 +31,13 @@ public:
 
     /// `qp_state` is in the send queue's header. Returns an errno.
     int open(const softhca_ring_info& info, const QpIdentity& qp, std::uint32_t max_sge,
-             const __u32& qp_state) noexcept {
+             const __u32& qp_state) {
         qp_number_ = qp.number;
         qp_state_ = &qp_state;
         return open_ring(info, qp.handle, max_sge);
     }
 
-    int open_shared(const softhca_ring_info& info, std::uint32_t handle,
-                    std::uint32_t max_sge) noexcept {
+    int open_shared(const softhca_ring_info& info, std::uint32_t handle, std::uint32_t max_sge) {
         shared_ = true;
         return open_ring(info, handle, max_sge);
     }
@@ -67,6 +70,21 @@ public:
         newest_ = &later_rings_->ring;
         later_.store(later_rings_.get(), std::memory_order_release);
         return 0;
+    }
+
+    /// For a QP of libibverbs.
+    void note_state(QpState state) noexcept { shortcut_.allow(state != QpState::reset); }
+
+    template <bool Shared>
+    [[gnu::always_inline]] PostResult post(std::uint64_t id, std::span<const Sge> sges) noexcept {
+#ifdef SOFTHCA_LIBIBVERBS
+        if (shortcut_.opcodes != 0 && (sges.size() <= 1 || sges.size() <= max_sge_)) {
+            if (const int result = ibv::receive(shortcut_, Shared, {id, sges})) [[unlikely]]
+                return refused_by_adapter(ibv::errno_of(result), 0);
+            return {{}, 1};
+        }
+#endif
+        return post_alone(id, sges);
     }
 
     template <class Next>
@@ -139,6 +157,18 @@ private:
                                                         "was created for");
     static constexpr PostResult full{std::errc::not_enough_memory, 0, "the receive queue is full"};
 
+    static constexpr PostResult in_reset = invalid("the QP is in the reset state");
+    static constexpr PostResult no_queue = invalid("the QP has no receive queue of its own");
+
+    PostResult post_alone(std::uint64_t id, std::span<const Sge> sges) noexcept {
+        auto next = [given = ReceiveRequest{id, sges},
+                     left = true](ReceiveRequest& request) mutable {
+            request = given;
+            return std::exchange(left, false);
+        };
+        return post_each(next);
+    }
+
     [[gnu::always_inline]] const ReceiveRing& ring_of(std::uint32_t position) const noexcept {
         const LaterRing* later = later_.load(std::memory_order_acquire);
         for (; later; later = later->older.get())
@@ -157,16 +187,19 @@ private:
         return in_use >= newest_->size() / 2;
     }
 
-    int open_ring(const softhca_ring_info& info, std::uint32_t handle,
-                  std::uint32_t max_sge) noexcept {
+    int open_ring(const softhca_ring_info& info, std::uint32_t handle, std::uint32_t max_sge) {
         if (context_.maps_rings()) {
             if (const int error = ring_.map(*context_.driver, info))
                 return error;
             mapped_in_ = {};
         }
+        if (context_.adapter) {
+            shortcut_.bind(*context_.adapter, handle);
+            shortcut_.allow(shared_);
+        }
         opened_ = true;
         handle_ = handle;
-        max_sge_ = std::min<std::uint32_t>(max_sge, SOFTHCA_MAX_SGE);
+        max_sge_ = context_.adapter ? max_sge : std::min<std::uint32_t>(max_sge, SOFTHCA_MAX_SGE);
         restart();
         return 0;
     }
@@ -178,7 +211,7 @@ private:
         if (request.sges.size() > max_sge_) [[unlikely]]
             return too_many_sges;
         if (!is_shared && load_relaxed(*qp_state_) == raw(QpState::reset)) [[unlikely]]
-            return invalid("the QP is in the reset state");
+            return in_reset;
         if ((is_shared && later_rings_ && is_full_in_all()) ||
             !softhca_rq_ring_reserve(ring, is_shared, posted_, &position)) [[unlikely]]
             return full;
@@ -209,13 +242,15 @@ private:
     [[gnu::noinline]] PostResult post_through_kernel(Next next) noexcept {
         if (is_inherited())
             return inherited_queue;
+        if (context_.adapter)
+            return post_through_adapter(next);
         PostCommand<ib_uverbs_recv_wr> command(
             *context_.driver,
             shared_ ? IB_USER_VERBS_CMD_POST_SRQ_RECV : IB_USER_VERBS_CMD_POST_RECV, handle_);
         PostResult refusal;
         for (ReceiveRequest request; refusal && next(request);) {
             if (!opened_)
-                refusal = invalid("the QP has no receive queue of its own");
+                refusal = no_queue;
             else if (request.sges.size() > max_sge_)
                 refusal = too_many_sges;
             else if (!command.add({request.id, 0, 0}, request.sges))
@@ -226,6 +261,28 @@ private:
         return result ? refusal : result;
     }
 
+    template <class Next>
+    PostResult post_through_adapter(Next& next) noexcept {
+        PostResult result;
+        std::uint32_t posted = 0;
+        for (ReceiveRequest request; result && next(request); posted += result ? 1U : 0U)
+            result = post_to_adapter(request);
+        result.posted = posted;
+        return result;
+    }
+
+    PostResult post_to_adapter(const ReceiveRequest& request) noexcept {
+        if (!opened_)
+            return no_queue;
+        if (request.sges.size() > max_sge_)
+            return too_many_sges;
+        if (shortcut_.opcodes == 0)
+            return shortcut_.object ? in_reset : refused_by_adapter(EBADF, 0);
+        const int error = context_.adapter->receive(shortcut_, shared_, request);
+        return error == 0 ? PostResult{} : refused_by_adapter(error, 0);
+    }
+
+    Shortcut shortcut_;
     bool opened_ = false;
     Birthplace mapped_in_ = Birthplace::nowhere();
     bool shared_ = false;

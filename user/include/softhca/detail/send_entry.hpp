@@ -19,6 +19,8 @@ constexpr bool is_in(std::uint32_t set, Opcode opcode) noexcept {
 }
 
 inline constexpr std::uint32_t atomic_opcodes = opcode_set(Opcode::compare_swap, Opcode::fetch_add);
+inline constexpr std::uint32_t immediate_opcodes =
+    opcode_set(Opcode::send_with_immediate, Opcode::write_with_immediate);
 /// Those whose data flows to the poster.
 inline constexpr std::uint32_t fetching_opcodes = atomic_opcodes | opcode_set(Opcode::read);
 
@@ -41,11 +43,36 @@ constexpr std::uint32_t opcodes_of(QpType type) noexcept {
     }
 }
 
+constexpr Features features_for(QpType type) noexcept {
+    switch (type) {
+    case QpType::uc:
+        return Features::uc;
+    case QpType::ud:
+        return Features::ud;
+    case QpType::xrc_send:
+    case QpType::xrc_receive:
+        return Features::xrc;
+    default:
+        return Features::none;
+    }
+}
+
 constexpr std::uint32_t opcodes_lacking(Features features) noexcept {
     return (has(features, Features::atomics) ? 0 : atomic_opcodes) |
            (has(features, Features::mw) ? 0 : opcode_set(Opcode::bind_window)) |
            (has(features, Features::flush) ? 0 : opcode_set(Opcode::flush)) |
            (has(features, Features::atomic_write) ? 0 : opcode_set(Opcode::atomic_write));
+}
+
+/// For an opcode that the type of QP has, and the context lacks.
+constexpr const char* what_is_lacking(Opcode opcode) noexcept {
+    if (is_in(immediate_opcodes, opcode))
+        return "iWARP has no immediate data";
+    if (is_in(atomic_opcodes, opcode))
+        return "this context lacks the feature 'atomics'";
+    return opcode == Opcode::bind_window ? "this context lacks the feature 'mw'"
+           : opcode == Opcode::flush     ? "this context lacks the feature 'flush'"
+                                         : "this context lacks the feature 'atomic_write'";
 }
 
 constexpr CompletionOpcode completion_opcode(Opcode opcode) noexcept {
@@ -120,7 +147,7 @@ inline void encode(softhca_send_entry& entry, const SendRequest& request, QpType
     encode_data(entry, request.sges, has(request.flags, SendFlags::inline_data));
 }
 
-/// The entry of an RC QP, as far as the direct path needs it. `bytes` describes any inline data.
+/// The entry of an RC QP, but for a binding. `bytes` describes any inline data.
 inline void decode(softhca_send_entry& entry, SendRequest& request, Sge& bytes) noexcept {
     request.id = entry.wr_id;
     request.opcode = static_cast<Opcode>(entry.opcode);

@@ -12,6 +12,10 @@
 #include <softhca/detail/kernel_mode.hpp>
 #include <softhca/detail/send_entry.hpp>
 
+#ifdef SOFTHCA_LIBIBVERBS
+#include <softhca/detail/libibverbs/data_path.hpp>
+#endif
+
 #include <mutex>
 
 namespace softhca::detail {
@@ -35,7 +39,7 @@ public:
         max_sge_ = capacity.max_send_sge;
         max_inline_ = capacity.max_inline_data;
         always_ = signal_all ? SendFlags::signaled : SendFlags::none;
-        opcodes_ = opcodes_of(qp.type) & ~opcodes_lacking(context.features);
+        opcodes_ = context.opcodes(qp.type);
         mapped_ = cq && context.maps_rings();
         if (!mapped_)
             make_private_ring(capacity.max_send_wr);
@@ -44,7 +48,20 @@ public:
         direct_.open(ring_, qp.number, qp.type, cq);
         direct_.lane.has_lkeys = max_sge_ != 0;
         restart();
+        if (context.adapter) {
+            shortcut_.bind(*context.adapter, qp.handle);
+            note_state(QpState::reset);
+        }
         return 0;
+    }
+
+    /// For a QP of libibverbs. Its provider may not check the state, so that is done here.
+    void note_state(QpState state) noexcept {
+        store_relaxed(ring_.header().state, raw(state));
+        const std::uint32_t allowed =
+            state >= QpState::rts ? opcodes_ & ~opcode_set(Opcode::bind_window) : 0;
+        const bool datagrams = qp_.type == QpType::ud;
+        shortcut_.allow(datagrams ? 0 : allowed, datagrams ? allowed : 0);
     }
 
     /// After the kernel has reset the QP. The poller must be locked out too.
@@ -64,6 +81,8 @@ public:
     bool is_inherited() const noexcept { return mapped_ && ring_.is_inherited(); }
 
     const char* lane_refusal() noexcept {
+        if (direct_.lane.context().adapter)
+            return "libibverbs drives the device";
         if (is_inherited())
             return refusal_text(SOFTHCA_REFUSAL_FOREIGN);
         const std::lock_guard guard(lock);
@@ -79,6 +98,10 @@ public:
     }
 
     [[gnu::always_inline]] PostResult post(const SendRequest& request) noexcept {
+#ifdef SOFTHCA_LIBIBVERBS
+        if (takes_shortcut(request))
+            return post_by_shortcut(request);
+#endif
         // Read before the lock, across which the compiler would forget a constant length.
         const Sge sge = only_sge(request);
         lock.lock();
@@ -138,7 +161,9 @@ public:
             restage_destination(request.destination);
     }
 
-    bool has_staged() const noexcept { return staged_ != 0; }
+    bool has_staged() const noexcept {
+        return staged_ != 0;
+    }
 
     PostResult restage_data(std::span<const Sge> sges, bool is_inline) noexcept {
         const PostResult result = check_data(static_cast<Opcode>(latest().opcode), sges, is_inline);
@@ -213,9 +238,34 @@ public:
         retire(entry.sequence);
     }
 
-    bool has_direct_results() const noexcept { return direct_.lane.is_possible(); }
+    bool has_direct_results() const noexcept {
+        return direct_.lane.is_possible();
+    }
 
 private:
+#ifdef SOFTHCA_LIBIBVERBS
+    /// One test chooses the back end, and checks the state and the opcode.
+    [[gnu::always_inline]] bool takes_shortcut(const SendRequest& request) const noexcept {
+        const bool is_inline = has(request.flags, SendFlags::inline_data);
+        return is_in(request.destination.handle ? shortcut_.datagram_opcodes : shortcut_.opcodes,
+                     request.opcode) &&
+               (request.flags & ~known_send_flags) == SendFlags::none &&
+               (is_inline
+                    ? check_inline(request.opcode, total_length(request.sges)).cause == nullptr
+                    : request.sges.size() <= 1 || request.sges.size() <= max_sge_);
+    }
+
+    [[gnu::always_inline]] PostResult post_by_shortcut(const SendRequest& request) noexcept {
+        const AddressHandle* const handle = request.destination.handle;
+        if (handle && !*handle) [[unlikely]]
+            return no_destination;
+        if (const int result = ibv::post(shortcut_, request, only_sge(request),
+                                         handle ? handle->foreign_ : nullptr)) [[unlikely]]
+            return refused_by_adapter(ibv::errno_of(result), 0);
+        return {{}, 1};
+    }
+#endif
+
     /// Without mapped rings, requests are still staged in one.
     void make_private_ring(std::uint32_t depth) {
         const std::size_t payload = std::max<std::size_t>(max_sge_ * sizeof(Sge), max_inline_);
@@ -229,7 +279,9 @@ private:
         ring_.header().state = raw(QpState::rts);
     }
 
-    softhca_send_entry& latest() const noexcept { return ring_[tail_ + staged_ - 1]; }
+    softhca_send_entry& latest() const noexcept {
+        return ring_[tail_ + staged_ - 1];
+    }
 
     [[gnu::always_inline]] bool has_room(std::uint32_t sequence) const noexcept {
         return sequence - load_acquire(retired_) <= ring_.mask();
@@ -241,10 +293,9 @@ private:
     }
 
     [[gnu::cold]] PostResult refuse_opcode(Opcode opcode) const noexcept {
-        if (is_in(opcodes_of(qp_.type), opcode))
-            return {std::errc::operation_not_supported, 0,
-                    "this context lacks the feature that the opcode needs"};
-        return invalid("this type of QP cannot run the opcode");
+        if (!is_in(opcodes_of(qp_.type), opcode))
+            return invalid("this type of QP cannot run the opcode");
+        return {std::errc::operation_not_supported, 0, what_is_lacking(opcode)};
     }
 
     PostResult check_inline(Opcode opcode, std::uint64_t length) const noexcept {
@@ -320,6 +371,12 @@ private:
         const std::uint32_t count = std::exchange(staged_, 0);
         const std::uint32_t before = result.posted - count;
         Driver& driver = *direct_.lane.context().driver;
+        if (Adapter* const adapter = direct_.lane.context().adapter) {
+            // The provider has copied the entries, and it alone knows how full the queue is.
+            const PostResult sent = adapter->post(shortcut_, qp_.type, ring_, tail_, count);
+            lock.unlock();
+            return sent ? result : sent;
+        }
         if (!mapped_) {
             const PostResult sent = post_through_kernel(driver, qp_, ring_, tail_, count);
             advance(sent.posted);
@@ -385,7 +442,7 @@ private:
         const auto length = static_cast<std::uint32_t>(total);
         softhca_refusal refusal = SOFTHCA_REFUSAL_ENGINE_ONLY;
         if (DirectRequest::can_run(request.opcode) && total <= SOFTHCA_MAX_MESSAGE) {
-            refusal = lane.try_enter(ring_.header()) ? SOFTHCA_REFUSAL_NONE : enter_lane();
+            refusal = lane.try_enter() ? SOFTHCA_REFUSAL_NONE : enter_lane();
             uncounted_ += refusal != SOFTHCA_REFUSAL_NONE && uncounted_ < UINT8_MAX;
         }
 
@@ -432,14 +489,13 @@ private:
     }
 
     [[gnu::always_inline]] bool try_simple_write(const SendRequest& request, Sge sge) noexcept {
-        softhca_sq_header& header = ring_.header();
-        if (!direct_.lane.try_enter(header)) [[unlikely]]
+        if (!direct_.lane.try_enter()) [[unlikely]]
             return false;
         if (!direct_.try_write(direct_.lane.set_header(), request, sge)) [[unlikely]] {
             let_go(direct_.lane.set_header());
             return false;
         }
-        complete_direct(header, request, sge.length);
+        complete_direct(ring_.header(), request, sge.length);
         let_go(direct_.lane.set_header());
         return true;
     }
@@ -452,7 +508,7 @@ private:
                                   .flags = flags,
                                   .immediate = immediate.value_or(0)};
         softhca_sq_header& header = ring_.header();
-        if (!direct_.lane.try_enter(header))
+        if (!direct_.lane.try_enter())
             return false;
         if (!direct_.try_send(request, sge)) [[unlikely]] {
             direct_.lane.leave_undone();
@@ -473,6 +529,7 @@ private:
             direct_.complete(request, length, sequence);
     }
 
+    Shortcut shortcut_;
     bool mapped_ = false;
     SendFlags always_ = SendFlags::none;
     std::uint32_t opcodes_ = 0;

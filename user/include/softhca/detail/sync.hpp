@@ -48,6 +48,18 @@ template <class T>
     SOFTHCA_STORE_RELEASE(word, value);
 }
 
+/// Whether a relaxed load finds any of `bits`. Compilers keep an atomic load apart from its test.
+[[gnu::always_inline]] inline bool has_bits(const __u32& word, __u32 bits) noexcept {
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+    asm goto("testl %1, %0; jnz %l2" : : "m"(word), "ir"(bits) : "cc" : found);
+    return false;
+found:
+    return true;
+#else
+    return (load_relaxed(word) & bits) != 0;
+#endif
+}
+
 /// Returns what the word held, which is `expected` if it was replaced.
 template <class T>
 [[gnu::always_inline]] inline T compare_swap(T& word, std::type_identity_t<T> expected,
