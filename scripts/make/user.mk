@@ -10,8 +10,11 @@ WARNINGS := -Wall -Wextra -Wconversion -Wshadow
 INCLUDES := -Iuapi -Iuser/include
 STRICT := $(if $(filter 1,$(WERROR)),-Werror)
 
+# With librdmacm's header at hand, the examples run on other adapters too.
+HAVE_RDMACM := $(wildcard /usr/include/rdma/rdma_cma.h)
+
 # A flavour is a set of flags with its own objects, in $(BUILD)/obj/FLAVOUR/.
-flags.program := $(CXXFLAGS)
+flags.program := $(CXXFLAGS) $(if $(HAVE_RDMACM),-DSOFTHCA_LIBIBVERBS)
 flags.provider := $(CXXFLAGS) -fPIC -fvisibility=hidden -fvisibility-inlines-hidden \
 	-DFMT_HEADER_ONLY
 
@@ -84,7 +87,7 @@ $(BUILD)/share/softhca/scripts: FORCE
 	@[ $@ -ef scripts ] || ln -sfn $(CURDIR)/scripts $@
 
 EXAMPLE_SOURCES := $(wildcard user/examples/*.cpp)
-$(call one_each,$(EXAMPLE_SOURCES),program,-lfmt)
+$(call one_each,$(EXAMPLE_SOURCES),program,-lfmt $(if $(HAVE_RDMACM),-libverbs -lrdmacm))
 
 # These need MPI, so they are built only by name, as in make build/examples/mpi/mpi_exchange.
 MPICXX ?= mpicxx

@@ -9,16 +9,19 @@ using namespace std::chrono_literals;
 constexpr softhca::ServiceId service = 0x5005;
 constexpr std::uint32_t max_message = 1024;
 
-coro::Task<> echo(coro::Loop& loop, coro::Link link, std::stop_source stop) {
+coro::Task<> echo(coro::Loop& loop, softhca::Request request, std::stop_source stop) try {
+    coro::Link link = coro::begin_accept(loop, std::move(request));
     std::array<char, 2 * max_message> buffer{};
     const auto memory = loop.pd().register_memory(std::span{buffer}, softhca::Access::local_write);
     std::optional<softhca::Sge> reply;
     for (std::uint32_t offset = 0;; offset = max_message - offset) {
-        // An operation is posted when it is made. So the next receive is in place before the reply
-        // goes out, and the client's next message is never retried.
+        // An operation is posted when it is made. So the next receive is in place before the client
+        // hears from us, and its message is never retried.
         coro::Operation arrival = link.receive(memory.slice(offset, max_message));
         if (reply)
             static_cast<void>(co_await link.send(*reply)); // If it fails, so does the receive.
+        else
+            co_await link.finish_handshake();
         const coro::Result got = co_await arrival.within(60s);
         if (!got)
             break; // The client has gone, or has been idle for too long.
@@ -26,6 +29,8 @@ coro::Task<> echo(coro::Loop& loop, coro::Link link, std::stop_source stop) {
         if (std::string_view(&buffer[offset], got.completion.length) == "quit")
             stop.request_stop();
     }
+} catch (const std::system_error& error) {
+    fmt::print(stderr, "{}\n", error.what());
 }
 
 coro::Task<> serve(coro::Loop& loop) {
@@ -34,8 +39,9 @@ coro::Task<> serve(coro::Loop& loop) {
     const std::stop_source stop;
     try {
         for (;;) {
-            coro::Link link = co_await coro::accept(loop, listener, {}, stop.get_token());
-            loop.spawn(echo(loop, std::move(link), stop));
+            auto request =
+                co_await coro::next_request(loop, listener, softhca::forever, stop.get_token());
+            loop.spawn(echo(loop, std::move(request), stop));
         }
     } catch (const std::system_error& error) {
         if (error.code() != std::errc::operation_canceled)

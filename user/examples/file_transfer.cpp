@@ -20,7 +20,7 @@ struct Summary {
     bool operator==(const Summary&) const = default;
 };
 
-// The receiver's messages have no payload, only one of these as immediate data.
+// Each of the receiver's messages is one of these.
 enum Answer : std::uint32_t { buffer_free, verified, corrupt };
 
 std::fstream open_file(const fs::path& path, std::ios::openmode mode) {
@@ -46,20 +46,29 @@ softhca::Completion next_message(softhca::Connection& link) {
             return done;
 }
 
+void tell(softhca::Connection& link, Answer answer) {
+    link.qp().send(softhca::inline_data(&answer, sizeof(answer)), {.id = answer}).check();
+}
+
 void send(const softhca::Device& hca, const softhca::Peer& peer, const fs::path& path) {
     const Summary summary = summarize(path);
     auto file = open_file(path, std::ios::in);
-    auto link =
-        softhca::connect(hca, peer, service, {.private_data = softhca::PrivateData::of(summary)});
+    auto link = softhca::begin_connect(hca, peer, service,
+                                       {.private_data = softhca::PrivateData::of(summary)});
     std::vector<char> buffers(window * chunk_size);
     const auto memory = link.pd().register_memory(std::span{buffers}, softhca::Access::none);
-    for (std::uint32_t answer = 0; answer <= window; ++answer)
-        link.qp().receive({}).check();
+    std::array<Answer, window + 1> answers{};
+    const auto inbox = link.pd().register_memory(std::span{answers}, softhca::Access::local_write);
+    const auto expect = [&](std::uint64_t index) {
+        link.qp().receive(inbox.slice(index * sizeof(Answer), sizeof(Answer)), index).check();
+    };
+    for (std::uint64_t index = 0; index < answers.size(); ++index)
+        expect(index);
+    link.finish_handshake();
 
     for (std::uint64_t sent = 0, freed = 0; freed < summary.chunks();) {
         if (sent == summary.chunks() || sent - freed == window) {
-            next_message(link);
-            link.qp().receive({}).check();
+            expect(next_message(link).id);
             ++freed;
             continue;
         }
@@ -68,7 +77,7 @@ void send(const softhca::Device& hca, const softhca::Peer& peer, const fs::path&
             static_cast<std::uint32_t>(file.read(&buffers[offset], chunk_size).gcount());
         link.qp().send(memory.slice(offset, length), {.id = sent++}).check();
     }
-    if (next_message(link).immediate != verified)
+    if (answers[next_message(link).id] != verified)
         throw std::runtime_error("the copy differs from " + path.string());
     fmt::print("sent {} bytes to {}; checksum {:016x} verified\n", summary.size, link.peer(),
                summary.checksum);
@@ -93,14 +102,14 @@ void receive(const softhca::Device& hca, const fs::path& path) {
         const auto done = next_message(link);
         file.write(&buffers[done.id], done.length);
         link.qp().receive(memory.slice(done.id, chunk_size), done.id).check();
-        link.qp().send({}, {.id = chunk, .immediate = buffer_free}).check();
+        tell(link, buffer_free);
     }
     file.close();
 
     const bool intact = file && summarize(partial) == summary;
     if (intact)
         fs::rename(partial, path);
-    link.qp().send({}, {.immediate = intact ? verified : corrupt}).check();
+    tell(link, intact ? verified : corrupt);
     static_cast<void>(link.wait_for_disconnect());
     if (!intact)
         throw std::runtime_error(partial.string() + " differs from what was sent");

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-// A hash table that clients search with RDMA READs, and whose hits they count with an atomic. The
-// server only accepts the connection.
+// A hash table that clients search with RDMA READs, and whose hits they count with an atomic, if
+// the device has them. The server only accepts the connection.
 #include <softhca/listener.hpp>
 
 constexpr softhca::ServiceId service = 0x5003;
@@ -64,8 +64,11 @@ void look_up(const softhca::Device& hca, const softhca::Peer& peer, std::span<ch
     const auto [address, rkey] = link.private_data().as<std::array<std::uint64_t, 2>>();
     const softhca::RemoteAddress table{address, static_cast<std::uint32_t>(rkey)};
     Bucket bucket{};
-    const auto memory =
-        link.pd().register_memory(std::span{&bucket, 1}, softhca::Access::local_write);
+    // On iWARP, the answer to a READ arrives as a remote write.
+    using enum softhca::Access;
+    const auto memory = link.pd().register_memory(
+        std::span{&bucket, 1},
+        hca.transport() == softhca::Transport::iwarp ? local_write | remote_write : local_write);
 
     const auto find = [&](std::string_view key) -> std::string {
         for (std::size_t attempt = 0; attempt < bucket_count; ++attempt) {
@@ -76,6 +79,8 @@ void look_up(const softhca::Device& hca, const softhca::Peer& peer, std::span<ch
             if (bucket.key[0] == 0)
                 break;
             if (bucket.key == key) {
+                if (!hca.supports(softhca::Opcode::fetch_add))
+                    return bucket.value;
                 link.qp().fetch_add(memory.slice(0, 8), remote, 1, {.id = 2}).check();
                 link.wait();
                 return fmt::format("{} (hit {})", bucket.value, bucket.hits + 1);

@@ -16,12 +16,14 @@ void send(softhca::Connection& link, std::uint64_t value) {
 void serve(const softhca::Device& hca) {
     const auto listener = softhca::listen(hca, service);
     fmt::print(stderr, "listening on {}\n", hca.name());
-    auto link = listener.accept();
+    // The client hears of us only at finish_handshake(), when the receive is in place.
+    auto link = listener.next_request().begin_accept();
 
     std::uint64_t ball = 0;
     const auto memory =
         link.pd().register_memory(std::span{&ball, 1}, softhca::Access::local_write);
     link.qp().receive(memory.slice(0, sizeof(ball))).check();
+    link.finish_handshake();
     while (const auto done = link.next_completion()) {
         if (!done->is_receive())
             continue;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 // A server whose connections share one receive queue, one CQ and one pool of buffers, and which
-// sleeps in poll(2). Each client sends it numbers to add up. It ends when its last client has gone.
+// sleeps in poll(2). Each client sends it numbers to add up, and waits for a receipt for each, so
+// that the pool never runs dry. It ends when its last client has gone.
 #include <softhca/listener.hpp>
 
 #include <list>
@@ -9,11 +10,12 @@ constexpr softhca::ServiceId service = 0x5004;
 constexpr std::uint32_t pool_size = 64;
 constexpr std::uint32_t client_count = 8;
 constexpr std::uint64_t messages = 100;
+constexpr std::uint64_t receipt = pool_size; // The id of no buffer.
 
 void serve(const softhca::Device& hca) {
     const softhca::ProtectionDomain pd(hca);
     const softhca::CompletionChannel channel(hca);
-    softhca::CompletionQueue cq(hca, {.entries = pool_size, .channel = channel.fd()});
+    softhca::CompletionQueue cq(hca, {.entries = 2 * pool_size, .channel = channel.fd()});
     softhca::SharedReceiveQueue srq(pd, {.max_wr = pool_size});
 
     std::array<std::uint64_t, pool_size> pool{};
@@ -51,8 +53,14 @@ void serve(const softhca::Device& hca) {
             throw std::system_error(std::make_error_code(error), "cannot arm the CQ");
         for (auto found = cq.poll(); !found.empty(); found = cq.poll()) {
             for (const auto& done : found) {
+                if (done.id == receipt)
+                    continue;
                 total += done.ok() ? pool[done.id] : 0;
                 offer(done.id);
+                for (auto& client : clients)
+                    if (done.ok() && client.qp().number() == done.qp_number)
+                        static_cast<void>(
+                            client.qp().send({}, {.id = receipt})); // It may have gone.
             }
         }
         clients.remove_if([](const softhca::Connection& client) {
@@ -67,10 +75,14 @@ void send_numbers(const softhca::Device& hca, const softhca::Peer& peer) {
     for (auto& link : links)
         link = softhca::connect(hca, peer, service);
     for (std::uint64_t number = 1; number <= messages; ++number) {
-        for (auto& link : links)
+        for (auto& link : links) {
+            link.qp().receive({}).check();
             link.qp().send(softhca::inline_data(&number, sizeof(number)), {.id = number}).check();
-        for (auto& link : links)
+        }
+        for (auto& link : links) {
             link.wait();
+            link.wait();
+        }
     }
     fmt::print("{} clients each sent the numbers from 1 to {}\n", client_count, messages);
 }
