@@ -149,6 +149,11 @@ def shared_qp(subject: str) -> float:
     return float(output_of([*setting(subject), "shared_qp", *devices(subject)], "0,1"))
 
 
+def instructions(what: str, column: int, subject: str) -> float:
+    """Through libibverbs: column 0 is the runtime's, and 1 that of the same calls by hand."""
+    return float(output_of(["over_libibverbs", devices(subject)[0], what]).split()[column])
+
+
 def limit(what: str) -> float:
     return float(output_of(["memory_limits", what], "0,1"))
 
@@ -173,6 +178,10 @@ def measures() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
     yield f"tag_bw {MIB}", [*SOFTHCA, "shared memory"], partial(ucx, "tag_bw", MIB, 1000, 5)
     for what in ["idle-qps", "live-mrs"]:
         yield what, SOFTHCA, partial(verbs_cost, what)
+    for what in ["write", "send"]:
+        for column, caller in enumerate(["runtime", "hand"]):
+            take = partial(instructions, what, column)
+            yield f"libibverbs {what} {caller}", ["direct", "rxe"], take
     yield "threads", SOFTHCA, shared_qp
     for what in ["register", "connect"]:
         yield what, [*SOFTHCA, "rxe"], partial(verbs_cost, what)

@@ -70,6 +70,14 @@ ROWS = [
         for uses in (2, 3, 20, 33)
     ),
     Row("All-to-all of 32 processes, 8 rounds (µs)", "shape all-to-all 32", NO_SLOWER),
+    *(
+        Row(f"{what.upper()} through libibverbs, {by} (instructions)", name, (None, None))
+        for what in ("write", "send")
+        for by, name in (
+            ("by the runtime", f"libibverbs {what} runtime"),
+            ("by hand", f"libibverbs {what} hand"),
+        )
+    ),
     Row("Each of 64 HCAs (% of the CPU time of each of 6)", "scale hcas", SCALE_TARGETS),
     Row("Each of 10,000 QPs (% of each of 1,000)", "scale qps", SCALE_TARGETS),
     Row("Each of 100,000 MRs (% of each of 10,000)", "scale regions", SCALE_TARGETS),

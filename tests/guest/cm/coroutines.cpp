@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: MIT
 // The coroutine loop and what can be awaited on it.
-#include "support.hpp"
+#include "looped.hpp"
 #include "support/allocations.hpp"
-
-#include <softhca/coro.hpp>
 
 #include <thread>
 
@@ -12,37 +10,6 @@ using coro::Link;
 using coro::Task;
 
 namespace {
-
-template <class Awaitable>
-auto outcome(Awaitable& awaitable) -> Task<decltype(awaitable.operator co_await().await_resume())> {
-    co_return co_await awaitable;
-}
-
-/// One loop with both ends of a connection.
-struct Looped {
-    explicit Looped(const std::string& hca = "softhca0", const coro::LoopOptions& options = {})
-        : device(Device::open(hca)), loop(device, options) {
-        loop.spawn(accept_one());
-        client = loop.run(coro::connect(loop, device, service, {.timeout = patience}));
-        loop.run();
-    }
-
-    Task<> accept_one() { server = co_await coro::accept(loop, listener); }
-
-    template <class Awaitable>
-    auto await(Awaitable&& awaitable) {
-        return loop.run(outcome(awaitable));
-    }
-
-    Sge word(std::size_t index) const { return memory.slice(index * 8, 8); }
-
-    Device device;
-    coro::Loop loop;
-    Listener listener = listen(device, service);
-    std::array<std::uint64_t, 4> words{};
-    MemoryRegion memory = loop.pd().register_memory(std::span{words}, Access::all);
-    std::optional<Link> client, server;
-};
 
 Task<> add_one(Looped& looped, int rounds) {
     (co_await looped.server->receive(looped.word(1))).check();
@@ -65,6 +32,28 @@ Task<std::size_t> ping(Looped& looped, int rounds, std::stop_token stop = {}) {
         coro::Operation answer = looped.client->receive(looped.word(0));
         (co_await looped.client->send(looped.word(0))).check();
         (co_await answer.within(patience).until(stop)).check();
+    }
+    co_return allocations - before;
+}
+
+/// Streams numbers through windows of operations. Returns the allocations made once it is warm.
+Task<std::size_t> stream(Looped& looped, std::uint64_t count) {
+    std::array<coro::Operation, 4> receives, sends;
+    for (std::size_t slot = 0; slot < receives.size(); ++slot)
+        receives[slot] = looped.server->receive(looped.word(slot));
+    std::size_t before = 0;
+    for (std::uint64_t first = 0; first < count; first += sends.size()) {
+        if (first == count / 2)
+            before = allocations;
+        for (std::uint64_t slot = 0, value = first; slot < sends.size(); ++slot, ++value)
+            sends[slot] = looped.client->send(inline_data(&value, sizeof(value)));
+        for (std::size_t slot = 0; slot < receives.size(); ++slot) {
+            const std::size_t ended = co_await coro::when_any(receives[slot]);
+            const bool was_sent = co_await sends[slot].wait_for(patience);
+            if (ended != 0 || !was_sent || looped.words[slot] != first + slot)
+                host::fail(EILSEQ, "a number is out of place");
+            receives[slot] = looped.server->receive(looped.word(slot));
+        }
     }
     co_return allocations - before;
 }
@@ -101,7 +90,7 @@ Task<> receive_for_ever(Link& link) {
 
 } // namespace
 
-TEST_CASE_METHOD(Looped, "Each operation can be awaited") {
+TEST_CASE_METHOD(Looped, "Each operation can be awaited", "[any][immediate]") {
     words = {5, 0, 0, 0};
     coro::Operation arrival = server->receive(word(1));
     CHECK(await(client->send(word(0), {.immediate = 9})));
@@ -120,17 +109,21 @@ TEST_CASE_METHOD(Looped, "Each operation can be awaited") {
                Contains(to_string(Status::remote_access_error)));
 }
 
-TEST_CASE_METHOD(Looped, "Awaiting an operation allocates nothing, and needs no thread") {
+TEST_CASE_METHOD(Looped, "Awaiting an operation allocates nothing, and needs no thread", "[any]") {
     const std::stop_source stop;
     loop.spawn(add_one(*this, 1000));
     CHECK(loop.run(ping(*this, 1000, stop.get_token())) == 0);
     loop.run();
     CHECK(words[0] == 1000);
-    CHECK(client->qp().direct_requests() > 500);
+    CHECK((client->qp().direct_requests() > 500) == (device.mode() == Mode::direct));
     CHECK_THAT(host::read_file("/proc/self/status"), Contains("Threads:\t1\n"));
 }
 
-TEST_CASE_METHOD(Looped, "An operation that times out or is cancelled fails its QP") {
+TEST_CASE_METHOD(Looped, "A window of operations allocates nothing", "[any]") {
+    CHECK(loop.run(stream(*this, 400)) == 0);
+}
+
+TEST_CASE_METHOD(Looped, "An operation that times out or is cancelled fails its QP", "[any]") {
     std::stop_source stop;
     std::jthread stopper;
     coro::Operation bystander = client->receive(word(0));
@@ -160,16 +153,19 @@ TEST_CASE_METHOD(Looped, "An operation that times out or is cancelled fails its 
     CHECK(await(client->send({})).error == std::errc::not_connected);
 }
 
-TEST_CASE_METHOD(Looped, "Operations end when either link is dropped") {
+TEST_CASE_METHOD(Looped, "Operations end when either link is dropped", "[any]") {
     coro::Operation ours = client->receive({}), theirs = server->receive({});
     client.reset();
     CHECK(await(ours).error == std::errc::not_connected);
     CHECK(await(theirs.within(patience)).error == std::errc::not_connected);
+    // On iWARP the flush comes ahead of the news.
+    if (device.transport() == Transport::iwarp)
+        CHECK(server->connection().wait_for_disconnect(patience));
     CHECK(server->connection().state() == ConnectionState::closed);
 }
 
-TEST_CASE("An operation that cannot be posted says why, and harms nothing") {
-    Looped looped("softhca0", {.max_operations = 2});
+TEST_CASE("An operation that cannot be posted says why, and harms nothing", "[any]") {
+    Looped looped(any_device(), {.max_operations = 2});
     const std::array pieces{looped.word(0), looped.word(1), looped.word(2), looped.word(3)};
     CHECK(looped.await(looped.client->receive(pieces)).error == std::errc::invalid_argument);
     coro::Operation first = looped.server->receive({}), second = looped.client->send({});
@@ -181,19 +177,22 @@ TEST_CASE("An operation that cannot be posted says why, and harms nothing") {
     CHECK(ERRNO_OF(coro::Queue(looped.loop, foreign.qp)) == EINVAL);
 }
 
-TEST_CASE_METHOD(Looped, "Connecting and accepting time out, are cancelled and are rejected") {
+TEST_CASE_METHOD(Looped, "Connecting and accepting time out, are cancelled and are rejected",
+                 "[any]") {
+    const Peer peer = peer_at(device);
     CHECK(!loop.run(coro::next_request(loop, listener, 10ms)));
-    CHECK(ERRNO_OF(loop.run(coro::connect(loop, device, service + 1))) == ECONNREFUSED);
-    CHECK(ERRNO_OF(loop.run(coro::connect(loop, device, service, {.timeout = 30ms}))) == ETIMEDOUT);
+    CHECK(ERRNO_OF(loop.run(coro::connect(loop, peer, service))) == ECONNREFUSED);
+    CHECK(ERRNO_OF(loop.run(coro::connect(loop, peer, listener.service(), {.timeout = 30ms}))) ==
+          ETIMEDOUT);
 
     std::stop_source stop;
     stop.request_stop();
     CHECK(ERRNO_OF(loop.run(coro::accept(loop, listener, {}, stop.get_token()))) == ECANCELED);
-    CHECK(ERRNO_OF(loop.run(coro::connect(loop, device, service, {}, stop.get_token()))) ==
+    CHECK(ERRNO_OF(loop.run(coro::connect(loop, peer, listener.service(), {}, stop.get_token()))) ==
           ECANCELED);
 }
 
-TEST_CASE_METHOD(Looped, "Another event loop drives it through its descriptor") {
+TEST_CASE_METHOD(Looped, "Another event loop drives it through its descriptor", "[any]") {
     std::vector<int> notes;
     loop.spawn(add_one(*this, 1));
     for (const int delay : {900, 300, 600})
@@ -213,7 +212,7 @@ TEST_CASE_METHOD(Looped, "Another event loop drives it through its descriptor") 
     }));
 }
 
-TEST_CASE_METHOD(Looped, "Tasks nest, throw, and are destroyed with their loop") {
+TEST_CASE_METHOD(Looped, "Tasks nest, throw, and are destroyed with their loop", "[any]") {
     CHECK(loop.run(count_to(300'000)) == 300'000);
     CHECK(ERRNO_OF(loop.run(throw_soon(loop))) == EDOM);
     CHECK(ERRNO_OF(loop.run(run_inside(loop))) == EDEADLK);

@@ -16,6 +16,23 @@ using Catch::Contains;
 inline const std::chrono::milliseconds patience = host::patience();
 inline constexpr ServiceId service = 0x7e57;
 
+// Cases tagged [any] have both ends on one device. With an address, they connect through rdma_cm.
+
+inline std::string any_device() {
+    const char* name = std::getenv("SOFTHCA_TEST_DEVICE");
+    return name ? name : "softhca0";
+}
+
+inline const char* const ip_address = std::getenv("SOFTHCA_TEST_ADDRESS");
+
+inline Peer peer_at(const Device& device) {
+    return ip_address ? Peer(ip_address) : Peer(device);
+}
+
+inline Listener listen_at(const Device& device) {
+    return ip_address ? listen(device, {ip_address, 0}) : listen(device, any_service);
+}
+
 struct Pair {
     Connection client;
     Connection server;

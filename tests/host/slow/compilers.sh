@@ -21,6 +21,7 @@ compiles() {
     common=$(mktemp -d -p "$scratch")/common.hpp
     {
         grep -hE '^#include <([a-z_]+|nlohmann/.*)>' user/{provider,tools}/*pp | sort -u
+        echo '#define SOFTHCA_LIBIBVERBS'
         printf '#include <%s>\n' user/include/softhca/*.hpp | sed 's|user/include/||'
     } >"$common"
     "${compile[@]}" -c -x c++-header "$common" -o "$common.gch" &&
@@ -30,8 +31,8 @@ compiles() {
 
 # Some of GCC's warnings come only from its optimiser.
 optimises() {
-    printf '%s\n' user/examples/{coro_echo,file_transfer}.cpp user/provider/{cq,post}.cpp |
-        xargs -P "$(nproc)" -n 1 "$@" "${strict[@]}" -O2 -S -o /dev/null
+    printf '%s\n' user/examples/{"replicated_log.cpp -DSOFTHCA_LIBIBVERBS",file_transfer.cpp} \
+        user/provider/{cq,post}.cpp | xargs -P "$(nproc)" -L 1 "$@" "${strict[@]}" -O2 -S -o /dev/null
 }
 
 plan 5

@@ -19,9 +19,11 @@ alone() {
     done | xargs -P "$(nproc)" -n 1 "$1" "${flags[@]}" -fsyntax-only
 }
 
-# Both units must see one budget of mappings, and so one copy of the library's state.
+# Both units must see one budget of mappings, and so one copy of the library's state. Only the
+# first has the back end for libibverbs.
 two_units() {
     printf '#include <%s>\n' softhca/*.hpp | tee "$scratch/first.cpp" >"$scratch/second.cpp"
+    sed -i '1i#define SOFTHCA_LIBIBVERBS' "$scratch/first.cpp"
     cat >>"$scratch/first.cpp" <<'END'
 void* budget() { return &softhca::detail::MappingBudget::instance(); }
 END
@@ -32,7 +34,7 @@ int main() {
     return budget() != &softhca::detail::MappingBudget::instance();
 }
 END
-    "$1" "${flags[@]}" "$scratch"/{first,second}.cpp -lfmt -o "$scratch/both" &&
+    "$1" "${flags[@]}" "$scratch"/{first,second}.cpp -lfmt -libverbs -lrdmacm -o "$scratch/both" &&
         "$scratch/both" >"$scratch/printed" && grep -x RTS "$scratch/printed"
 }
 

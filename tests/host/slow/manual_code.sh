@@ -59,6 +59,17 @@ $(block docs/connections.md 4)
 void drive(coro::Loop& loop) {
 $(block docs/coroutines.md 2)
 }
+coro::Task<> waits(coro::Link& link, coro::Event& event, Sge reply) {
+$(block docs/coroutines.md 4)
+$(block docs/coroutines.md 5)
+$(block docs/coroutines.md 6)
+}
+void rearm(QueuePair& qp) {
+$(block docs/runtime.md 2)
+}
+void by_address(Device& hca) {
+$(block docs/adapters.md 1)
+}
 coro::Task<> call(coro::Loop& loop) {
 coro::Link link = co_await coro::connect(loop, "softhca0", 0x5005);
 std::array<char, 16> text{"echo"};

@@ -15,11 +15,12 @@
 namespace verbs {
 
 enum class Api { runtime, post_send, wr };
-enum class Mode { direct, doorbell, kernel };
+enum class Mode { direct, doorbell, kernel, libibverbs };
 
 /// As SOFTHCA_MODE spells it.
 inline const char* name(Mode mode) {
-    return mode == Mode::direct ? "direct" : mode == Mode::doorbell ? "doorbell" : "kernel";
+    constexpr const char* names[] = {"direct", "doorbell", "kernel", "libibverbs"};
+    return names[static_cast<int>(mode)];
 }
 
 template <typename T>

@@ -25,7 +25,13 @@ Setting generate_setting(Each::Scope scope) {
                 settings.push_back(setting.on(setting.first));
         }
     }
+    if (const char* device = std::getenv("SOFTHCA_TEST_DEVICE"))
+        settings = {{Api::runtime, Mode::libibverbs, device, device}};
     return GENERATE_COPY(from_range(settings));
+}
+
+std::uint64_t direct_requests(const Node& node) {
+    return node.setting.mode == Mode::libibverbs ? 0 : host::counter(node.hca, "direct_requests");
 }
 
 std::string describe(const Setting& setting) {
@@ -331,7 +337,7 @@ void Pair::connect(Qp& from, Qp& to) {
     bring_up(from, spec.qp.type, {b.lid, to.number()}, spec.a);
     bring_up(to, spec.qp.type, {a.lid, from.number()}, spec.b);
     if (a.setting.mode != Mode::direct || spec.qp.type != IBV_QPT_RC || !spec.warm) {
-        direct_requests_ = host::counter(a.hca, "direct_requests");
+        direct_requests_ = direct_requests(a);
         return;
     }
 
@@ -364,11 +370,10 @@ void Pair::warm(const Request& request) {
 }
 
 void Pair::repeat_until_direct(std::uint64_t requests, const std::function<void()>& round) {
-    direct_requests_ = host::counter(a.hca, "direct_requests");
+    direct_requests_ = direct_requests(a);
     for (int rounds = 0; rounds < 1000; ++rounds) {
         round();
-        const auto before =
-            std::exchange(direct_requests_, host::counter(a.hca, "direct_requests"));
+        const auto before = std::exchange(direct_requests_, direct_requests(a));
         if (direct_requests_ - before == (a.setting.mode == Mode::direct ? requests : 0))
             return;
     }
@@ -376,7 +381,7 @@ void Pair::repeat_until_direct(std::uint64_t requests, const std::function<void(
 }
 
 bool Pair::took_lane(std::uint64_t requests) const {
-    const auto count = host::counter(a.hca, "direct_requests") - direct_requests_;
+    const auto count = direct_requests(a) - direct_requests_;
     UNSCOPED_INFO(count << " requests took a lane");
     return count == (a.setting.mode == Mode::direct ? requests : 0);
 }

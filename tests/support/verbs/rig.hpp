@@ -22,7 +22,8 @@ struct Setting {
     Setting on(const std::string& hca) const { return {api, mode, hca, hca}; }
 };
 
-/// Constructing one makes Catch2 run the rest of the test case once in each setting.
+/// Constructing one makes Catch2 run the rest of the test case once in each setting. With
+/// SOFTHCA_TEST_DEVICE there is one: the runtime drives that device through libibverbs.
 struct Each : Setting {
     enum Scope {
         api_only,  ///< Each API, in the direct mode, across two HCAs.

@@ -3,6 +3,10 @@
 #include "support/host.hpp"
 #include "support/verbs/api.hpp"
 
+// There is no 32-bit libibverbs to link.
+#if __SIZEOF_POINTER__ == 8
+#define SOFTHCA_LIBIBVERBS
+#endif
 #include <softhca/softhca.hpp>
 
 #include <algorithm>
@@ -52,9 +56,13 @@ std::span<const softhca::Sge> to_sges(const std::vector<ibv_sge>& list) {
     return {reinterpret_cast<const softhca::Sge*>(list.data()), list.size()};
 }
 
+/// Scenarios name ports by LID. On RoCE both ends are on one port, and this leads there.
+std::optional<softhca::GlobalRoute> roce_route;
+
 softhca::Address to_address(const ibv_ah_attr& attr) {
     softhca::Address address{attr.dlid, attr.sl, attr.src_path_bits, attr.static_rate,
                              attr.port_num};
+    address.global = roce_route;
     const auto& grh = attr.grh;
     if (attr.is_global)
         address.global = {std::bit_cast<softhca::Gid>(grh.dgid), grh.flow_label, grh.sgid_index,
@@ -310,7 +318,13 @@ struct RuntimePd : PdWrapper {
 
 struct RuntimeContext : Context {
     RuntimeContext(const std::string& hca, Mode mode)
-        : device(softhca::Device::open(hca, {.mode = static_cast<softhca::Mode>(mode)})) {}
+        : device(softhca::Device::open(hca, {.mode = static_cast<softhca::Mode>(mode)})) {
+        if (device.transport() != softhca::Transport::roce || roce_route)
+            return;
+        const softhca::ProtectionDomain pd(device);
+        softhca::CompletionQueue cq(device);
+        roce_route = device.route_to(softhca::QueuePair(pd, {.send_cq = &cq}).endpoint()).global;
+    }
 
     ibv_device_attr query_device() override {
         const auto ours = device.query();
