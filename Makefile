@@ -11,6 +11,7 @@
 #   make test-slow    middleware, installation and scale
 #   make soak         long stress runs on the debug kernel
 #   make lint         every linter (FILES=, LINTERS= select); make format rewrites the layout
+#   make reference    the runtime's reference, in build/reference/html/
 #   make install      under PREFIX= (and DESTDIR=); make uninstall undoes it
 #   make deb          Debian packages, in build/deb/; likewise make rpm
 #   make clean
@@ -23,7 +24,7 @@ export BUILD
 
 BUILD_GOALS := all module user provider command examples test-programs bench-programs
 
-.PHONY: $(BUILD_GOALS) demo bench test test-debug test-slow soak lint format
+.PHONY: $(BUILD_GOALS) demo bench test test-debug test-slow soak lint format reference
 .PHONY: install uninstall deb rpm clean FORCE
 .SUFFIXES:
 
@@ -59,6 +60,10 @@ format:
 	@scripts/install-packages lint
 	@scripts/lint --format $(FILES)
 
+reference:
+	@scripts/install-packages lint
+	@scripts/reference
+
 install:
 	@scripts/install
 
@@ -71,5 +76,5 @@ deb rpm:
 
 # Only what the rules make: BUILD may name a directory that holds other things.
 clean:
-	rm -rf $(addprefix $(BUILD)/,arm64 bin deb examples lib lint logs module obj rpm \
+	rm -rf $(addprefix $(BUILD)/,arm64 bin deb examples lib lint logs module obj reference rpm \
 		share tests softhca.ko)
