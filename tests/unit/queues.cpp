@@ -4,6 +4,7 @@
 #include "unit/fixture/link.hpp"
 
 #include <catch2/catch.hpp>
+#include <fmt/ranges.h>
 #include <sys/wait.h>
 
 using namespace softhca;
@@ -438,4 +439,13 @@ TEST_CASE("on RoCE the source GID is of version 2, and as near to the peer's as 
 
 TEST_CASE("without its back end, libibverbs is refused by name") {
     CHECK_THROWS_WITH(Device::open("", {.mode = Mode::libibverbs}), Contains("SOFTHCA_LIBIBVERBS"));
+}
+
+TEST_CASE("an endpoint binds to three names, and is not formatted as a tuple") {
+    Endpoint endpoint{1, 2, 3};
+    auto& [lid, number, psn] = endpoint;
+    psn = lid + number + 4;
+    const auto [same_lid, same_number, new_psn] = Endpoint{endpoint};
+    CHECK(Endpoint{same_lid, same_number, new_psn} == Endpoint{1, 2, 7});
+    CHECK(fmt::format("{}", endpoint) == to_string(endpoint));
 }

@@ -8,6 +8,7 @@
 
 #include <array>
 #include <optional>
+#include <tuple>
 
 namespace softhca {
 
@@ -139,6 +140,18 @@ struct Endpoint {
     Mtu mtu = Mtu::bytes_4096;   ///< The most that the port takes, if libibverbs drives it.
 
     friend bool operator==(const Endpoint&, const Endpoint&) = default;
+
+    /// A structured binding gives three names: the LID, the QP number and the PSN.
+    template <std::size_t Index>
+    auto& get() {
+        return std::get<Index>(std::tie(lid, qp_number, psn));
+    }
+
+    /// The same, of a constant.
+    template <std::size_t Index>
+    const auto& get() const {
+        return std::get<Index>(std::tie(lid, qp_number, psn));
+    }
 };
 
 /// From SharedReceiveQueue::query().
@@ -162,3 +175,12 @@ struct EventCounts {
 };
 
 } // namespace softhca
+
+/// @cond
+template <>
+struct std::tuple_size<softhca::Endpoint> : std::integral_constant<std::size_t, 3> {};
+
+template <std::size_t Index>
+struct std::tuple_element<Index, softhca::Endpoint>
+    : std::tuple_element<Index, std::tuple<std::uint16_t, std::uint32_t, std::uint32_t>> {};
+/// @endcond

@@ -243,16 +243,22 @@ concept Formatted =
           QpCapacity, QpAttributes, PortAttributes, DeviceAttributes, MigrationState, AlternatePath,
           Transport, AsyncEvent>;
 
+struct TextFormatter : fmt::formatter<fmt::string_view> {
+    template <Formatted T, class FormatContext>
+    auto format(const T& value, FormatContext& context) const {
+        return fmt::formatter<fmt::string_view>::format(softhca::to_string(value), context);
+    }
+};
+
 } // namespace detail
 
 } // namespace softhca
 
 /// @cond
 template <softhca::detail::Formatted T>
-struct fmt::formatter<T, char, void> : fmt::formatter<fmt::string_view> {
-    template <class FormatContext>
-    auto format(const T& value, FormatContext& context) const {
-        return fmt::formatter<fmt::string_view>::format(softhca::to_string(value), context);
-    }
-};
+struct fmt::formatter<T, char, void> : softhca::detail::TextFormatter {};
+
+// Named apart, since <fmt/ranges.h> would claim it as a tuple.
+template <>
+struct fmt::formatter<softhca::Endpoint> : softhca::detail::TextFormatter {};
 /// @endcond
