@@ -23,11 +23,17 @@ enum {
 	SOFTHCA_MAX_HCA_PORTS = 2,
 	SOFTHCA_MAX_DESCRIPTION = 64,		/* in bytes */
 	SOFTHCA_MAX_LABEL = 64,
-	SOFTHCA_MAX_RULES = 16,			/* on one port */
+	SOFTHCA_MAX_RULES = 16,			/* on one port, but for COUNT and PAUSE */
+	SOFTHCA_MAX_PORT_RULES = 64,		/* with those */
 	SOFTHCA_MAX_ADDRESS = 300,
 	SOFTHCA_MIN_CABLE_TIMEOUT = 1000,	/* in milliseconds */
 	SOFTHCA_MAX_CABLE_TIMEOUT = 3600000,
+	SOFTHCA_MIN_RATE = 100000,		/* of a timed link, in bits a second */
+	SOFTHCA_MAX_SCALE = 1000000,
 };
+
+#define SOFTHCA_MAX_RATE 10000000000000ULL
+#define SOFTHCA_MAX_LATENCY 10000000000ULL	/* or jitter, in nanoseconds */
 
 /* Each command's attributes; those in brackets are optional. */
 enum softhca_control_command {
@@ -39,13 +45,18 @@ enum softhca_control_command {
 	/*
 	 * [NODE], [DETAIL]. A dump: NODE, PORT, STATE, CUT, WIDTH, SPEED, MTU, their ACTIVE_
 	 * forms, [PORT_GUID, LID, LMC], [PEER_NODE, PEER_PORT], [RULE]...; with DETAIL, COUNTERS.
+	 * A timed link has TIMED, RATE, LATENCY, JITTER, ACTIVE_RATE and SCALE too.
 	 */
 	SOFTHCA_CMD_GET_PORTS,
-	/* NODE, PORT, [CUT], [WIDTH], [SPEED], [MTU], [COUNTERS]. The first four set both ends. */
+	/*
+	 * NODE, PORT, [CUT], [WIDTH], [SPEED], [MTU], [TIMED], [RATE], [LATENCY], [JITTER],
+	 * [COUNTERS]. All but the last set both ends. A link that is not timed takes no
+	 * RATE, LATENCY or JITTER, and has forgotten them.
+	 */
 	SOFTHCA_CMD_SET_PORT,
 	/* NODE, PORT, RULE...: all or none. ENOSPC if the port would have too many. */
 	SOFTHCA_CMD_ADD_RULES,
-	/* [NODE, [PORT]] */
+	/* [NODE, [PORT]], [TAG] */
 	SOFTHCA_CMD_CLEAR_RULES,
 	/* HCA, [PORTS]. Each port is cabled to a free switch port. */
 	SOFTHCA_CMD_ADD_HCA,
@@ -66,6 +77,10 @@ enum softhca_control_command {
 	SOFTHCA_CMD_ADD_CABLE,
 	/* [HOST] */
 	SOFTHCA_CMD_REMOVE_CABLES,
+	/* SCALE */
+	SOFTHCA_CMD_SET_SCALE,
+	/* Answered with SCALE. */
+	SOFTHCA_CMD_GET_SCALE,
 };
 
 enum softhca_control_attribute {
@@ -105,6 +120,13 @@ enum softhca_control_attribute {
 	SOFTHCA_A_HOST,			/* u16: the other module's parameter "host" */
 	SOFTHCA_A_ADDRESS,		/* string: only to be read back */
 	SOFTHCA_A_TIMEOUT,		/* u32: the silence that ends a cable, in milliseconds */
+	SOFTHCA_A_TAG,			/* u64: only the rules that have it */
+	SOFTHCA_A_TIMED,		/* u8: 1 if packets take time to cross the link */
+	SOFTHCA_A_RATE,			/* u64: bits a second; 0: its width and speed over SCALE */
+	SOFTHCA_A_LATENCY,		/* u64: nanoseconds, one way */
+	SOFTHCA_A_JITTER,		/* u64: the most that chance adds to that */
+	SOFTHCA_A_ACTIVE_RATE,		/* u64 */
+	SOFTHCA_A_SCALE,		/* u32: divides nominal and static rates on timed links */
 	SOFTHCA_A_END
 };
 
@@ -168,6 +190,12 @@ enum softhca_rule_attribute {
 	SOFTHCA_RULE_QP,
 	SOFTHCA_RULE_OPCODE,		/* enum softhca_packet_op */
 	SOFTHCA_RULE_MAD_CLASS,
+	SOFTHCA_RULE_MAD_ATTRIBUTE,
+	SOFTHCA_RULE_LAST,		/* it hits every match from NTH to this one */
+	SOFTHCA_RULE_PEER,		/* the GUID of a node, or of an end port */
+	SOFTHCA_RULE_AFTER_US,		/* it matches nothing until it is so old... */
+	SOFTHCA_RULE_FOR_US,		/* ...and then only for so long */
+	SOFTHCA_RULE_TAG,		/* its adder's, to remove it by */
 	SOFTHCA_RULE_MATCHED,		/* read only: packets that passed the filters... */
 	SOFTHCA_RULE_HITS,		/* ...and those of them that it acted on */
 	SOFTHCA_RULE_END
@@ -180,6 +208,12 @@ enum softhca_action {
 	SOFTHCA_REORDER,
 	SOFTHCA_CORRUPT,
 	SOFTHCA_SLOW_PAGING,		/* it matches page faults, not packets */
+	SOFTHCA_COUNT,			/* it does nothing else */
+	/*
+	 * From the NTH on, packets wait until the rule is removed, and only then meet the
+	 * other rules. One that has waited for US goes on without meeting them.
+	 */
+	SOFTHCA_PAUSE,
 };
 
 enum softhca_direction {
