@@ -114,9 +114,12 @@ static int __init start_subnet(void)
 	err = softhca_faults_init(&host->faults, &host->subnet);
 	if (err)
 		goto err_mad;
-	err = softhca_remotes_init(&host->remotes, &host->subnet);
+	err = softhca_timing_init(&host->timing, &host->subnet);
 	if (err)
 		goto err_faults;
+	err = softhca_remotes_init(&host->remotes, &host->subnet);
+	if (err)
+		goto err_timing;
 
 	mutex_lock(&host->lock);
 	err = softhca_topology_reset(host);
@@ -127,6 +130,8 @@ static int __init start_subnet(void)
 	pr_err("cannot add the first HCAs: %pe\n", ERR_PTR(err));
 	remove_nodes();
 	softhca_remotes_exit(&host->remotes);
+err_timing:
+	softhca_timing_exit(&host->timing);
 err_faults:
 	softhca_faults_exit(&host->faults);
 err_mad:
@@ -140,6 +145,7 @@ static void stop_subnet(void)
 {
 	remove_nodes();
 	softhca_remotes_exit(&host->remotes);
+	softhca_timing_exit(&host->timing);
 	softhca_faults_exit(&host->faults);
 	softhca_mad_exit(&host->manager);
 	softhca_subnet_cleanup(&host->subnet);

@@ -168,6 +168,58 @@ static bool may_be_changed(struct softhca_qp *qp, u32 position)
 	       position != qp->req.done;
 }
 
+/* The key under which the request at @position fetches into @buffer, or 0. */
+static u32 fetches_into(struct softhca_qp *qp, u32 position, const struct softhca_buffer *buffer)
+{
+	struct softhca_send_entry *entry = softhca_sq_entry(qp, position);
+	u32 count = min_t(u32, READ_ONCE(entry->num_sge), qp->sq.max_sge);
+	const struct softhca_sge *targets = softhca_send_payload(entry), *sge;
+	struct softhca_sge target;
+
+	if (!softhca_op_fetches(READ_ONCE(entry->opcode)))
+		return 0;
+	while (count--) {
+		target = targets[count];
+		for (sge = buffer->sges; sge < buffer->sges + buffer->count; sge++) {
+			if (sge->lkey == target.lkey &&
+			    max(sge->addr, target.addr) <
+			    min(sge->addr + sge->length, target.addr + target.length))
+				return sge->lkey;
+		}
+	}
+	return 0;
+}
+
+/*
+ * Whether the request at @position sends what an earlier one is still to fetch, with no fence
+ * in between. If so, it is made due together with that one, so that it sends the old data.
+ */
+static bool lacks_fence(struct softhca_qp *qp, u32 position, const struct softhca_buffer *buffer)
+{
+	struct softhca_requester *req = &qp->req;
+	u32 fetch = position, key = 0, since;
+
+	if (softhca_op_fetches(READ_ONCE(softhca_sq_entry(qp, position)->opcode)))
+		return false;
+	while (!key) {
+		if (fetch == req->done || position - fetch == SOFTHCA_MAX_STARTED ||
+		    READ_ONCE(softhca_sq_entry(qp, fetch)->flags) & SOFTHCA_SEND_FENCE)
+			return false;
+		key = fetches_into(qp, --fetch, buffer);
+	}
+	report(qp, SOFTHCA_BUG_MISSING_FENCE, softhca_sq_entry(qp, position)->wr_id, key);
+
+	if (fetch - req->done < req->started - req->done) {
+		fetch = req->started;
+		since = now_us() - HOLD_US;
+	} else {
+		since = softhca_sq_track(qp, fetch)->held.since;
+	}
+	for (; fetch != position + 1; fetch++)
+		softhca_sq_track(qp, fetch)->held.since = since;
+	return true;
+}
+
 /* Returns the length of the request's buffer. */
 static u32 note(struct softhca_qp *qp, u32 position)
 {
@@ -177,8 +229,11 @@ static u32 note(struct softhca_qp *qp, u32 position)
 
 	if (length)
 		softhca_check_mapping(qp, softhca_sq_entry(qp, position)->wr_id, &buffer, 0, length);
-	track->held.digest = may_be_changed(qp, position) ? 0 : digest_at(qp, position);
 	track->held.since = now_us();
+	if ((length && lacks_fence(qp, position, &buffer)) || may_be_changed(qp, position))
+		track->held.digest = 0;
+	else
+		track->held.digest = digest_at(qp, position);
 	return length;
 }
 

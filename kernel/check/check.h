@@ -1,18 +1,13 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
  * What the engine does while an HCA is checking: it looks for bugs that hardware
- * hides, and is as late as verbs allows. docs/checks.md describes each part.
+ * hides, and is as late as verbs allows. docs/guide/checks.md describes each part.
  */
 #ifndef SOFTHCA_CHECK_CHECK_H
 #define SOFTHCA_CHECK_CHECK_H
 
 #include "objects/buffer.h"
 #include "objects/qp.h"
-
-static inline bool softhca_is_checking(const struct softhca_hca *hca)
-{
-	return unlikely(READ_ONCE(hca->checking));
-}
 
 /* check.c. The first three need the QP's lock. */
 

@@ -7,12 +7,14 @@
 #include "mad/manager.h"
 #include "objects/hca.h"
 #include "remote/remote.h"
+#include "timing/timing.h"
 
 struct softhca_host {
 	struct softhca_subnet subnet;
 	struct softhca_faults faults;
 	struct softhca_manager manager;
 	struct softhca_remotes remotes;
+	struct softhca_timing timing;
 	u16 number;			/* in every GUID that it makes */
 	unsigned int first_hcas;	/* how many a fresh subnet has */
 

@@ -7,15 +7,19 @@
 #include "direct/direct.h"
 #include "transport/engine.h"
 
-/* The text of SOFTHCA_MAX_RULES fits a page. */
+/* As many whole lines as fit a page. Netlink lists any number. */
 static ssize_t faults_show(struct device *dev, struct device_attribute *attr, char *buf)
 {
 	struct softhca_rule rule;
+	int length = 0, end;
 	unsigned int i;
-	int length = 0;
 
-	for (i = 0; softhca_rules_get(softhca_first_port(dev), i, &rule); i++)
-		length = softhca_rule_emit(buf, length, &rule);
+	for (i = 0; softhca_rules_get(softhca_first_port(dev), i, &rule); i++) {
+		end = softhca_rule_emit(buf, length, &rule);
+		if (buf[end - 1] != '\n' || end == length)
+			break;
+		length = end;
+	}
 	return length;
 }
 
@@ -28,7 +32,7 @@ static int parse_rules(char *text, struct softhca_rule *rules)
 	while ((line = strsep(&text, SOFTHCA_LINE_ENDS))) {
 		if (!*skip_spaces(line))
 			continue;
-		if (count == SOFTHCA_MAX_RULES)
+		if (count == SOFTHCA_MAX_PORT_RULES)
 			return -ENOSPC;
 		if (softhca_rule_parse(line, &rules[count++]))
 			return -EINVAL;
@@ -38,7 +42,7 @@ static int parse_rules(char *text, struct softhca_rule *rules)
 
 static int add_rules(struct softhca_port *port, const char *buf)
 {
-	struct softhca_rule *rules = kcalloc(SOFTHCA_MAX_RULES, sizeof(*rules), GFP_KERNEL);
+	struct softhca_rule *rules = kvcalloc(SOFTHCA_MAX_PORT_RULES, sizeof(*rules), GFP_KERNEL);
 	char *text = kstrdup(softhca_skip_bom(buf), GFP_KERNEL);
 	int result = rules && text ? parse_rules(text, rules) : -ENOMEM;
 
@@ -48,7 +52,7 @@ static int add_rules(struct softhca_port *port, const char *buf)
 		softhca_subnet_unlock(port->node->subnet);
 	}
 	kfree(text);
-	kfree(rules);
+	kvfree(rules);
 	return result;
 }
 
@@ -63,7 +67,7 @@ static ssize_t faults_store(struct device *dev, struct device_attribute *attr, c
 		return add_rules(port, buf) ?: count;
 
 	softhca_subnet_lock(port->node->subnet);
-	softhca_rules_clear(port);
+	softhca_rules_clear(port, NULL);
 	softhca_subnet_unlock(port->node->subnet);
 	softhca_engine_hasten_faults(dev_get_drvdata(dev));
 	return count;
@@ -179,6 +183,49 @@ static ssize_t fail_registration_store(struct device *dev, struct device_attribu
 }
 static DEVICE_ATTR_RW(fail_registration);
 
+static const char *const object_names[SOFTHCA_QUOTAS] = {
+	[SOFTHCA_QUOTA_PD] = "pd",
+	[SOFTHCA_QUOTA_CQ] = "cq",
+	[SOFTHCA_QUOTA_QP] = "qp",
+	[SOFTHCA_QUOTA_SRQ] = "srq",
+	[SOFTHCA_QUOTA_MR] = "mr",
+	[SOFTHCA_QUOTA_MW] = "mw",
+	[SOFTHCA_QUOTA_AH] = "ah",
+	[SOFTHCA_QUOTA_XRCD] = "xrcd",
+};
+
+static ssize_t fail_creation_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	struct softhca_hca *hca = dev_get_drvdata(dev);
+	int kind, length = 0;
+
+	for (kind = 0; kind < SOFTHCA_QUOTAS; kind++)
+		length += sysfs_emit_at(buf, length, "%s created=%lld failing=%d\n",
+					object_names[kind], atomic64_read(&hca->creations[kind]),
+					atomic_read(&hca->failing_creation[kind]));
+	return length;
+}
+
+static ssize_t fail_creation_store(struct device *dev, struct device_attribute *attr,
+				   const char *buf, size_t count)
+{
+	char *text = kstrdup(softhca_skip_bom(buf), GFP_KERNEL), *rest = text;
+	struct softhca_hca *hca = dev_get_drvdata(dev);
+	int kind, err = -EINVAL;
+	u64 nth;
+
+	if (!text)
+		return -ENOMEM;
+	kind = softhca_parse_choice(softhca_next_word(&rest) ?: "", object_names, SOFTHCA_QUOTAS);
+	if (kind >= 0)
+		err = softhca_parse_number(rest ?: "", 0, INT_MAX, &nth);
+	if (!err)
+		atomic_set(&hca->failing_creation[kind], nth);
+	kfree(text);
+	return err ?: count;
+}
+static DEVICE_ATTR_RW(fail_creation);
+
 static struct attribute *inject_attrs[] = {
 	&dev_attr_faults.attr,
 	&fail_qp_attribute.attr.attr,
@@ -186,6 +233,7 @@ static struct attribute *inject_attrs[] = {
 	&overrun_recv_cq_attribute.attr.attr,
 	&dev_attr_fatal.attr,
 	&dev_attr_fail_registration.attr,
+	&dev_attr_fail_creation.attr,
 	NULL
 };
 

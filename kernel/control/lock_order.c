@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The order of the module's sleeping locks, as docs/architecture.md gives it.
+ * The order of the module's sleeping locks, as docs/internals/architecture.md gives it.
  * Many of these pairs nest only on rare paths. Taking them all once makes lockdep
  * report an inversion without waiting for such a path to run.
  */

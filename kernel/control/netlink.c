@@ -49,6 +49,37 @@ static void set_counters(struct softhca_port *port, const u64 *wanted, unsigned 
 		softhca_port_set_counter(port, counter, now[counter], wanted[counter]);
 }
 
+static int set_timing(struct softhca_port *port, struct genl_info *info)
+{
+	struct nlattr *timed = info->attrs[SOFTHCA_A_TIMED], *rate = info->attrs[SOFTHCA_A_RATE];
+	struct nlattr *latency = info->attrs[SOFTHCA_A_LATENCY];
+	struct nlattr *jitter = info->attrs[SOFTHCA_A_JITTER];
+	struct softhca_link_timing settings;
+	bool on;
+
+	if (!timed && !rate && !latency && !jitter)
+		return 0;
+	if (!softhca_port_cable(port))
+		return softhca_refuse_request(info->extack, "the port has no cable");
+	on = softhca_timing_get(port, &settings);
+	if (timed)
+		on = nla_get_u8(timed);
+	if (!on && (rate || latency || jitter))
+		return softhca_refuse_request(info->extack, "the link is not timed");
+
+	if (rate)
+		settings.rate = nla_get_u64(rate);
+	if (latency)
+		settings.latency = nla_get_u64(latency);
+	if (jitter)
+		settings.jitter = nla_get_u64(jitter);
+	if (settings.rate && (settings.rate < SOFTHCA_MIN_RATE || settings.rate > SOFTHCA_MAX_RATE))
+		return softhca_refuse_request(info->extack, "the rate is out of range");
+	if (max(settings.latency, settings.jitter) > SOFTHCA_MAX_LATENCY)
+		return softhca_refuse_request(info->extack, "the latency or the jitter is too long");
+	return softhca_timing_set(port, on ? &settings : NULL);
+}
+
 static int set_port(struct genl_info *info)
 {
 	u64 counters[SOFTHCA_A_FIRST_COUNTER + SOFTHCA_PORT_COUNTERS];
@@ -69,6 +100,9 @@ static int set_port(struct genl_info *info)
 		return err;
 	if (!port->number && (cut || memcmp(&limits, &port->limits, sizeof(limits))))
 		return softhca_refuse_request(info->extack, "port 0 of a switch has no link");
+	err = set_timing(port, info);
+	if (err)
+		return err;
 
 	/* In this order a link comes up once, with its new limits. */
 	if (cut && nla_get_u8(cut))
@@ -83,7 +117,7 @@ static int set_port(struct genl_info *info)
 }
 
 /* Returns their number. */
-static int parse_rules(struct genl_info *info, struct softhca_rule *rules)
+static int parse_rules(struct genl_info *info, struct softhca_port *port, struct softhca_rule *rules)
 {
 	struct softhca_rule *rule = rules;
 	struct nlattr *nest;
@@ -92,12 +126,14 @@ static int parse_rules(struct genl_info *info, struct softhca_rule *rules)
 	nlmsg_for_each_attr(nest, info->nlhdr, GENL_HDRLEN, left) {
 		if (nla_type(nest) != SOFTHCA_A_RULE)
 			continue;
-		if (rule == rules + SOFTHCA_MAX_RULES)
+		if (rule == rules + SOFTHCA_MAX_PORT_RULES)
 			return -ENOSPC;
 		err = softhca_parse_numbers(nest, rule->value, SOFTHCA_RULE_MATCHED, &rule->given,
 					    info->extack);
 		if (err)
 			return err;
+		if (softhca_rule_has(rule, SOFTHCA_RULE_PEER) && !softhca_is_end_port(port))
+			return softhca_refuse_request(info->extack, "only an end port has a peer");
 		info->extack->_msg = softhca_rule_complete(rule++);
 		if (info->extack->_msg)
 			return -EINVAL;
@@ -113,39 +149,40 @@ static int add_rules(struct genl_info *info)
 
 	if (!port)
 		return -ENODEV;
-	rules = kcalloc(SOFTHCA_MAX_RULES, sizeof(*rules), GFP_KERNEL);
+	rules = kvcalloc(SOFTHCA_MAX_PORT_RULES, sizeof(*rules), GFP_KERNEL);
 	if (!rules)
 		return -ENOMEM;
-	result = parse_rules(info, rules);
+	result = parse_rules(info, port, rules);
 	if (result > 0)
 		result = softhca_rules_add(port, rules, result);
-	kfree(rules);
+	kvfree(rules);
 	return result;
 }
 
 /* Of one port, or if that is NULL of each. */
-static void clear_rules_of(struct softhca_node *node, struct softhca_port *only)
+static void clear_rules_of(struct softhca_node *node, struct softhca_port *only, const u64 *tag)
 {
 	struct softhca_port *port;
 
 	softhca_for_each_port(node, port) {
 		if (!port->rules || (only && port != only))
 			continue;
-		softhca_rules_clear(port);
-		if (node->owner)
+		if (softhca_rules_clear(port, tag) && node->owner)
 			softhca_engine_hasten_faults(node->owner);
 	}
 }
 
 static int clear_rules(struct genl_info *info)
 {
+	u64 value = info->attrs[SOFTHCA_A_TAG] ? nla_get_u64(info->attrs[SOFTHCA_A_TAG]) : 0;
+	const u64 *tag = info->attrs[SOFTHCA_A_TAG] ? &value : NULL;
 	struct softhca_port *port = NULL;
 	struct softhca_node *node;
 	unsigned long id;
 
 	if (!info->attrs[SOFTHCA_A_NODE] && !info->attrs[SOFTHCA_A_PORT]) {
 		softhca_for_each_node(&host->subnet, id, node)
-			clear_rules_of(node, NULL);
+			clear_rules_of(node, NULL, tag);
 		return 0;
 	}
 
@@ -154,7 +191,7 @@ static int clear_rules(struct genl_info *info)
 		port = find_port(info);
 	if (!node || (info->attrs[SOFTHCA_A_PORT] && !port))
 		return -ENODEV;
-	clear_rules_of(node, port);
+	clear_rules_of(node, port, tag);
 	return 0;
 }
 
@@ -171,6 +208,29 @@ static int change_ports(struct sk_buff *skb, struct genl_info *info)
 		err = clear_rules(info);
 	softhca_subnet_unlock(&host->subnet);
 	return err;
+}
+
+static int set_scale(struct sk_buff *skb, struct genl_info *info)
+{
+	u32 scale = info->attrs[SOFTHCA_A_SCALE] ? nla_get_u32(info->attrs[SOFTHCA_A_SCALE]) : 0;
+
+	if (!scale || scale > SOFTHCA_MAX_SCALE)
+		return softhca_refuse_request(info->extack, "the scale is out of range");
+	WRITE_ONCE(host->timing.scale, scale);
+	return 0;
+}
+
+static int get_scale(struct sk_buff *skb, struct genl_info *info)
+{
+	struct sk_buff *reply = genlmsg_new(nla_total_size(sizeof(u32)), GFP_KERNEL);
+	void *header = reply ? genlmsg_put_reply(reply, info, &family, 0, info->genlhdr->cmd) : NULL;
+
+	if (!header || nla_put_u32(reply, SOFTHCA_A_SCALE, READ_ONCE(host->timing.scale))) {
+		nlmsg_free(reply);
+		return -ENOMEM;
+	}
+	genlmsg_end(reply, header);
+	return genlmsg_reply(reply, info);
 }
 
 static int add_hca(struct genl_info *info)
@@ -239,9 +299,17 @@ static int dump_ports(struct sk_buff *skb, struct netlink_callback *cb)
 	return softhca_dump_ports(host, &family, skb, cb);
 }
 
-static const struct genl_small_ops commands[] = {
+/* A port with all its rules must fit one buffer. */
+static int start_dump(struct netlink_callback *cb)
+{
+	cb->min_dump_alloc = SOFTHCA_MAX_PORT_RULES * SOFTHCA_RULE_END *
+			     nla_total_size_64bit(sizeof(u64)) + SZ_1K;
+	return 0;
+}
+
+static const struct genl_ops commands[] = {
 	{ .cmd = SOFTHCA_CMD_GET_NODES, .dumpit = dump_nodes },
-	{ .cmd = SOFTHCA_CMD_GET_PORTS, .dumpit = dump_ports },
+	{ .cmd = SOFTHCA_CMD_GET_PORTS, .start = start_dump, .dumpit = dump_ports },
 	{ .cmd = SOFTHCA_CMD_SET_PORT, .doit = change_ports, .flags = GENL_ADMIN_PERM },
 	{ .cmd = SOFTHCA_CMD_ADD_RULES, .doit = change_ports, .flags = GENL_ADMIN_PERM },
 	{ .cmd = SOFTHCA_CMD_CLEAR_RULES, .doit = change_ports, .flags = GENL_ADMIN_PERM },
@@ -250,6 +318,8 @@ static const struct genl_small_ops commands[] = {
 	{ .cmd = SOFTHCA_CMD_RESET, .doit = change_nodes, .flags = GENL_ADMIN_PERM },
 	{ .cmd = SOFTHCA_CMD_ADD_CABLE, .doit = change_nodes, .flags = GENL_ADMIN_PERM },
 	{ .cmd = SOFTHCA_CMD_REMOVE_CABLES, .doit = change_nodes, .flags = GENL_ADMIN_PERM },
+	{ .cmd = SOFTHCA_CMD_SET_SCALE, .doit = set_scale, .flags = GENL_ADMIN_PERM },
+	{ .cmd = SOFTHCA_CMD_GET_SCALE, .doit = get_scale },
 };
 
 static struct genl_family family __ro_after_init = {
@@ -261,8 +331,8 @@ static struct genl_family family __ro_after_init = {
 	.parallel_ops = true,
 	.maxattr = SOFTHCA_A_END - 1,
 	.policy = softhca_policy,
-	.small_ops = commands,
-	.n_small_ops = ARRAY_SIZE(commands),
+	.ops = commands,
+	.n_ops = ARRAY_SIZE(commands),
 };
 
 int __init softhca_netlink_init(struct softhca_host *owner)

@@ -34,6 +34,12 @@ const struct nla_policy softhca_policy[SOFTHCA_A_END] = {
 	[SOFTHCA_A_HOST] = { .type = NLA_U16 },
 	[SOFTHCA_A_ADDRESS] = { .type = NLA_NUL_STRING, .len = SOFTHCA_MAX_ADDRESS },
 	[SOFTHCA_A_TIMEOUT] = { .type = NLA_U32 },
+	[SOFTHCA_A_TAG] = { .type = NLA_U64 },
+	[SOFTHCA_A_TIMED] = NLA_POLICY_MAX(NLA_U8, 1),
+	[SOFTHCA_A_RATE] = { .type = NLA_U64 },
+	[SOFTHCA_A_LATENCY] = { .type = NLA_U64 },
+	[SOFTHCA_A_JITTER] = { .type = NLA_U64 },
+	[SOFTHCA_A_SCALE] = { .type = NLA_U32 },
 };
 
 int softhca_parse_limits(struct nlattr **attrs, struct softhca_port_limits *limits,

@@ -62,6 +62,20 @@ static int put_link(struct sk_buff *skb, const struct softhca_port *port)
 			 nla_put_u8(skb, SOFTHCA_A_PEER_PORT, peer->number)));
 }
 
+static int put_timing(struct sk_buff *skb, struct softhca_port *port)
+{
+	struct softhca_link_timing settings;
+	u64 rate = READ_ONCE(port->egress) ? softhca_timing_get(port, &settings) : 0;
+
+	return rate &&
+	       (nla_put_u8(skb, SOFTHCA_A_TIMED, true) ||
+		nla_put_u64_64bit(skb, SOFTHCA_A_RATE, settings.rate, SOFTHCA_A_PAD) ||
+		nla_put_u64_64bit(skb, SOFTHCA_A_LATENCY, settings.latency, SOFTHCA_A_PAD) ||
+		nla_put_u64_64bit(skb, SOFTHCA_A_JITTER, settings.jitter, SOFTHCA_A_PAD) ||
+		nla_put_u64_64bit(skb, SOFTHCA_A_ACTIVE_RATE, rate, SOFTHCA_A_PAD) ||
+		nla_put_u32(skb, SOFTHCA_A_SCALE, READ_ONCE(port->node->subnet->timing->scale)));
+}
+
 static int put_counters(struct sk_buff *skb, const struct softhca_port *port)
 {
 	u64 values[SOFTHCA_A_FIRST_COUNTER + SOFTHCA_PORT_COUNTERS];
@@ -78,7 +92,8 @@ static int put_port(struct sk_buff *skb, struct softhca_port *port, bool detail)
 	unsigned int i;
 
 	if (put_guid(skb, SOFTHCA_A_NODE, port->node->guid) ||
-	    nla_put_u8(skb, SOFTHCA_A_PORT, port->number) || put_link(skb, port))
+	    nla_put_u8(skb, SOFTHCA_A_PORT, port->number) || put_link(skb, port) ||
+	    put_timing(skb, port))
 		return -EMSGSIZE;
 	if (softhca_is_end_port(port) &&
 	    (put_guid(skb, SOFTHCA_A_PORT_GUID, port->guid) ||

@@ -13,6 +13,8 @@ static const char *const action_names[] = {
 	[SOFTHCA_REORDER] = "reorder",
 	[SOFTHCA_CORRUPT] = "corrupt",
 	[SOFTHCA_SLOW_PAGING] = "slow_paging",
+	[SOFTHCA_COUNT] = "count",
+	[SOFTHCA_PAUSE] = "pause",
 };
 
 static const char *const direction_names[] = { [SOFTHCA_TX] = "tx", [SOFTHCA_RX] = "rx" };
@@ -46,6 +48,12 @@ static const struct key_syntax {
 	[SOFTHCA_RULE_QP] = { "qp" },
 	[SOFTHCA_RULE_OPCODE] = { "opcode", NAMED(opcode_names) },
 	[SOFTHCA_RULE_MAD_CLASS] = { "mad_class" },
+	[SOFTHCA_RULE_MAD_ATTRIBUTE] = { "mad_attribute" },
+	[SOFTHCA_RULE_LAST] = { "last" },
+	[SOFTHCA_RULE_PEER] = { "peer" },
+	[SOFTHCA_RULE_AFTER_US] = { "after_us" },
+	[SOFTHCA_RULE_FOR_US] = { "for_us" },
+	[SOFTHCA_RULE_TAG] = { "tag" },
 	[SOFTHCA_RULE_MATCHED] = { "matched" },
 	[SOFTHCA_RULE_HITS] = { "hits" },
 };
@@ -107,6 +115,8 @@ int softhca_rule_emit(char *buf, int at, const struct softhca_rule *rule)
 		if (key->names)
 			at += sysfs_emit_at(buf, at, " %s=%s", key->name,
 					    key->names[rule->value[i]]);
+		else if (i == SOFTHCA_RULE_PEER)
+			at += sysfs_emit_at(buf, at, " %s=0x%016llx", key->name, rule->value[i]);
 		else
 			at += sysfs_emit_at(buf, at, " %s=%llu", key->name, rule->value[i]);
 	}

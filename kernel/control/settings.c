@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The control files of an HCA's features, ABI and checks. */
+/* The control files of an HCA's features, ABI, limits and checks. */
 
 #include "check/check.h"
 #include "control/host.h"
@@ -11,7 +11,7 @@
 	[bit] = (name),
 static const char *const feature_names[] = { SOFTHCA_FEATURE_LIST(FEATURE_NAME) };
 
-/* Guards changes to every HCA's features and abi_minor. */
+/* Guards changes to every HCA's features, abi_minor and limits. */
 static DEFINE_MUTEX(settings_lock);
 
 static ssize_t features_show(struct device *dev, struct device_attribute *attr, char *buf)
@@ -100,6 +100,69 @@ static ssize_t abi_minor_store(struct device *dev, struct device_attribute *attr
 }
 static DEVICE_ATTR_RW(abi_minor);
 
+#define LIMIT_NAME(id, name, least, most) (name),
+#define LEAST_LIMIT(id, name, least, most) (least),
+static const char *const limit_names[] = { SOFTHCA_LIMIT_LIST(LIMIT_NAME) };
+static const u32 least_limits[] = { SOFTHCA_LIMIT_LIST(LEAST_LIMIT) };
+
+static ssize_t limits_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	int limit, length = 0;
+
+	for (limit = 0; limit < SOFTHCA_LIMITS; limit++)
+		length += sysfs_emit_at(buf, length, "%s=%u%c", limit_names[limit],
+					softhca_limit(dev_get_drvdata(dev), true, limit),
+					limit == SOFTHCA_LIMITS - 1 ? '\n' : ' ');
+	return length;
+}
+
+/* Apply words such as "default max_sge=2" to @limits. */
+static int parse_limits(char *text, u32 *limits)
+{
+	int limit, err = -EINVAL;
+	char *word;
+	u64 value;
+
+	while ((word = softhca_next_word(&text))) {
+		err = 0;
+		if (softhca_text_is(word, "default")) {
+			memcpy(limits, softhca_default_limits, sizeof(softhca_default_limits));
+			continue;
+		}
+
+		limit = softhca_parse_choice(strsep(&word, "="), limit_names, SOFTHCA_LIMITS);
+		if (limit < 0 || !word || softhca_parse_number(word, 0, U64_MAX, &value))
+			return -EINVAL;
+		if (value < least_limits[limit] || value > softhca_default_limits[limit])
+			return -ERANGE;
+		limits[limit] = value;
+	}
+	return err;
+}
+
+static ssize_t limits_store(struct device *dev, struct device_attribute *attr, const char *buf,
+			    size_t count)
+{
+	struct softhca_hca *hca = dev_get_drvdata(dev);
+	char *text = kstrdup(softhca_skip_bom(buf), GFP_KERNEL);
+	u32 limits[SOFTHCA_LIMITS];
+	int limit, err;
+
+	if (!text)
+		return -ENOMEM;
+
+	mutex_lock(&settings_lock);
+	memcpy(limits, hca->limits, sizeof(limits));
+	err = parse_limits(text, limits);
+	for (limit = 0; !err && limit < SOFTHCA_LIMITS; limit++)
+		WRITE_ONCE(hca->limits[limit], limits[limit]);
+	softhca_verbs_advertise(hca);
+	mutex_unlock(&settings_lock);
+	kfree(text);
+	return err ?: count;
+}
+static DEVICE_ATTR_RW(limits);
+
 static ssize_t check_show(struct device *dev, struct device_attribute *attr, char *buf)
 {
 	return sysfs_emit(buf, "%s\n", softhca_is_checking(dev_get_drvdata(dev)) ? "on" : "off");
@@ -142,6 +205,7 @@ static struct attribute *settings_attrs[] = {
 	&dev_attr_check_reports.attr,
 	&dev_attr_features.attr,
 	&dev_attr_abi_minor.attr,
+	&dev_attr_limits.attr,
 	NULL
 };
 

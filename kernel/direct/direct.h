@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Granting and revoking lanes and mappings: docs/lanes.md. Unless it says otherwise,
+ * Granting and revoking lanes and mappings: docs/internals/direct-path.md. Unless it says otherwise,
  * a function may sleep. None waits for a user process, and none takes a sleeping lock
  * that contexts with no connection to each other share.
  */

@@ -81,6 +81,8 @@ static void detach(struct softhca_cable *cable, struct softhca_port *port)
 	u64 values[SOFTHCA_PORT_COUNTERS] = {};
 	unsigned int i;
 
+	if (READ_ONCE(port->egress))
+		port->node->subnet->timing_ops->disconnected(port);
 	add_traffic(cable, port, values);
 	for (i = 0; i < SOFTHCA_PORT_COUNTERS; i++)
 		softhca_port_count(port, i, values[i]);

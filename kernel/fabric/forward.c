@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * The way of a packet: out of a port, over its cable, and through the next node's
- * tables, until it reaches an end port. Nothing here takes a lock or keeps a packet.
+ * tables, until it reaches an end port. Nothing here takes a lock or keeps a packet:
+ * rules and timed links do that.
  */
 
 #include <rdma/ib_mad.h>
@@ -52,6 +53,7 @@ static __always_inline void move_to(struct softhca_packet *packet, struct softhc
 	packet->place.port = port;
 	packet->place.leaving = leaving;
 	packet->place.seen = false;
+	packet->place.waited = false;
 	if (!leaving)
 		packet->place.ingress = port->number;
 }
@@ -74,6 +76,9 @@ static __always_inline bool cross_cable(struct softhca_packet *packet, const str
 	if (unlikely(refusal != SOFTHCA_PASSES))
 		return drop(packet, out, refusal == SOFTHCA_PORT_XMIT_CONSTRAINT ?
 					 refusal : SOFTHCA_PORT_XMIT_DISCARDS, refusal, transit);
+	if (unlikely(READ_ONCE(out->egress)) && !packet->place.waited &&
+	    transit->subnet->timing_ops->take(packet, transit))
+		return false;
 
 	softhca_cable_count(cable, out, load->multicast, load->packets, load->bytes);
 	packet->place.hops++;
@@ -300,6 +305,7 @@ void softhca_transit_begin(struct softhca_transit *transit, struct softhca_subne
 	transit->subnet = subnet;
 	INIT_LIST_HEAD(&transit->packets);
 	transit->run = run;
+	transit->arrival = NULL;
 	transit->replications = 0;
 	transit->withdrawn = false;
 	transit->srcu_index = srcu_read_lock(&subnet->srcu);

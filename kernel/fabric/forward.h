@@ -5,11 +5,14 @@
 
 #include "fabric/node.h"
 
+struct softhca_flight;
+
 /* The packets that one call has yet to carry. Copies wait here, so that nothing recurses. */
 struct softhca_transit {
 	struct softhca_subnet *subnet;
 	struct list_head packets;
 	struct softhca_run *run;
+	struct softhca_flight *arrival;	/* by which they came over a timed link, or NULL */
 	unsigned int replications;	/* of a multicast, so far */
 	bool withdrawn;			/* a borrowed payload could not be copied */
 	int srcu_index;

@@ -137,7 +137,10 @@ int softhca_packet_recode(struct softhca_packet *packet)
 		start = -EPROTO;
 	if (start >= 0)
 		memcpy(packet->data, bytes + start, length);
-	packet->hints = (struct softhca_hints){ .origin = packet->hints.origin };
+	packet->hints = (struct softhca_hints){
+		.origin = packet->hints.origin,
+		.not_before = packet->hints.not_before,
+	};
 	kfree(bytes);
 	return min(start, 0);
 }

@@ -6,6 +6,7 @@
 #ifndef SOFTHCA_FABRIC_PACKET_H
 #define SOFTHCA_FABRIC_PACKET_H
 
+#include <linux/ktime.h>
 #include <linux/list.h>
 #include <linux/llist.h>
 #include <linux/uidgid.h>
@@ -20,8 +21,8 @@ struct softhca_port;
 struct softhca_run;
 
 /*
- * Link-level flow control. Switches have no buffers, so a packet takes up room only
- * where it ends, and holds one of its sender's credits until it is consumed there.
+ * Link-level flow control. A packet holds one of its sender's credits until it is
+ * consumed where it ends, however long it has waited on the way.
  * A sender that has none left waits. Each copy of a packet takes one more.
  */
 struct softhca_credits {
@@ -53,6 +54,7 @@ struct softhca_hints {
 	u16 mtu;
 	u32 vendor_err;			/* why a NAK was sent */
 	struct softhca_origin origin;
+	ktime_t not_before;		/* when its static rate lets it onto a timed link */
 };
 
 /* Where a packet is. This is the fabric's own. */
@@ -62,6 +64,7 @@ struct softhca_place {
 	u8 hops;
 	bool leaving : 1;		/* by that port; otherwise it has arrived there */
 	bool seen : 1;			/* by that port's rules and captures */
+	bool waited : 1;		/* for that port's link, which is timed */
 	bool loopback : 1;		/* it turns round at the next port */
 	bool duplicate : 1;		/* a rule made it, and none copies it again */
 };

@@ -91,7 +91,8 @@ enum softhca_path softhca_path_check(struct softhca_port *from, struct softhca_p
 	for_each_leg(&leg, more, from, flow->dlid) {
 		if (!leg_is_clear(&leg, flow))
 			break;
-		watched |= READ_ONCE(leg.out->watchers) || READ_ONCE(leg.in->watchers);
+		watched |= READ_ONCE(leg.out->watchers) || READ_ONCE(leg.in->watchers) ||
+			   READ_ONCE(leg.out->egress);
 	}
 	srcu_read_unlock(&subnet->srcu, index);
 

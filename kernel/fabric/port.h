@@ -19,6 +19,7 @@
 	(IB_PORT_LINK_WIDTH_2X_SUP | IB_PORT_LINK_SPEED_HDR_SUP | IB_PORT_LINK_SPEED_NDR_SUP)
 
 struct softhca_cable;
+struct softhca_egress;
 struct softhca_rules;
 struct softhca_traps;
 
@@ -39,7 +40,7 @@ struct softhca_port_link {
 	bool enforces_inbound;		/* its partitions; these two are for a switch */
 	bool enforces_outbound;
 
-	/* Kept for the SM to read back. Nothing uses them. */
+	/* Kept for the SM to read back. Only a timed link uses one of them: the high limit. */
 	struct_group(settings,
 		u8 down_default;
 		u8 operational_vls;
@@ -52,6 +53,7 @@ struct softhca_port_link {
 struct softhca_port {
 	struct softhca_node *node;
 	struct softhca_cable __rcu *cable;
+	struct softhca_egress *egress;	/* of kernel/timing, while its link is timed */
 	u8 number;
 	u8 lmc;
 	u16 lid;

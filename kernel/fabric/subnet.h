@@ -18,6 +18,7 @@
 struct softhca_faults;
 struct softhca_manager;
 struct softhca_node;
+struct softhca_timing;
 struct softhca_transit;
 
 /* How the fabric reaches the HCAs as a whole. Each may sleep. */
@@ -64,6 +65,14 @@ struct softhca_watch_ops {
 	void (*node_removed)(struct softhca_node *node);
 };
 
+/* How it reaches the ports that are timed. */
+struct softhca_timing_ops {
+	/* Consume a packet that is about to cross a cable. False if that takes no time after all. */
+	bool (*take)(struct softhca_packet *packet, struct softhca_transit *transit);
+	/* Under the subnet lock. */
+	void (*disconnected)(struct softhca_port *port);
+};
+
 struct softhca_subnet {
 	struct srcu_struct srcu;
 	bool wire;			/* every packet is encoded and decoded */
@@ -77,6 +86,8 @@ struct softhca_subnet {
 	struct softhca_manager *manager;
 	const struct softhca_watch_ops *watch_ops;
 	struct softhca_faults *faults;
+	const struct softhca_timing_ops *timing_ops;
+	struct softhca_timing *timing;
 
 	struct mutex lock ____cacheline_aligned;
 	struct xarray nodes;		/* in the order of their creation */

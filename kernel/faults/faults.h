@@ -15,10 +15,10 @@ struct softhca_faults {
 	spinlock_t rules_lock;
 
 	struct {
-		spinlock_t lock;	/* guards the next three, and starting the timer */
+		spinlock_t lock;	/* guards the next two, and starting the timer */
 		struct timerqueue_head queue;
 		struct list_head yielding;
-		unsigned int count;
+		struct softhca_credits credits;	/* lent in place of the senders' */
 		struct hrtimer timer;
 		struct work_struct work;
 		struct workqueue_struct *wq;

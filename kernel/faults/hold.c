@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * A held packet is as good as on a long cable: it has given its sender's credit
- * back, and its sender may go meanwhile. It points to ports, so it is taken out only
- * within a transit, and removing a node purges the queue before it waits for those.
+ * A delayed packet is as good as on a long cable: it gives its sender's credit back and
+ * takes one of the subnet's, so the sender goes on, and its ACK timer runs. When those are
+ * all taken, packets keep their senders' credits, and the senders wait.
+ *
+ * A held packet points to ports, so it is taken out only within a transit, and removing
+ * a node purges the queue before it waits for those.
  */
 
 #include <linux/slab.h>
@@ -11,14 +14,16 @@
 #include "faults/capture.h"
 #include "faults/hold.h"
 
-#define MAX_HELD 8192
+#define CREDITS 8192
+/* An ACK has no credit to keep. The windows of the requests keep ACKs far below this. */
+#define CREDITS_WITH_ACKS SZ_256K
 
 struct softhca_held {
 	struct timerqueue_node due;
 	struct list_head node;		/* among those that yield, or empty */
 	struct softhca_packet *packet;
 	struct softhca_sighting sighting;
-	struct softhca_port *holder;
+	struct softhca_delay delay;
 };
 
 static struct softhca_held *to_held(struct timerqueue_node *due)
@@ -43,25 +48,42 @@ static void take_out(struct softhca_faults *faults, struct softhca_held *held)
 
 	timerqueue_del(&faults->held.queue, &held->due);
 	list_del(&held->node);
-	faults->held.count--;
 }
 
 /* Packets that are due together stay in order. */
 static bool put_in(struct softhca_faults *faults, struct softhca_held *held, bool yields)
 {
-	bool fits;
+	bool stale;
 
 	spin_lock(&faults->held.lock);
-	fits = faults->held.count < MAX_HELD && !is_stale(held);
-	if (fits) {
-		faults->held.count++;
+	stale = is_stale(held);
+	if (!stale) {
 		if (yields)
 			list_add_tail(&held->node, &faults->held.yielding);
 		if (timerqueue_add(&faults->held.queue, &held->due))
 			hrtimer_start(&faults->held.timer, held->due.expires, HRTIMER_MODE_ABS);
 	}
 	spin_unlock(&faults->held.lock);
-	return fits;
+	return !stale;
+}
+
+static void give_back(struct softhca_credits *credits, struct softhca_run *run)
+{
+	atomic_dec(&credits->taken);
+}
+
+/* False if the packet is left with no credit at all. */
+static bool exchange_credit(struct softhca_packet *packet, bool paused,
+			    struct softhca_transit *transit)
+{
+	struct softhca_credits *credits = &transit->subnet->faults->held.credits;
+	int taken = atomic_read(&credits->taken);
+
+	if (packet->credits ? !paused && taken < CREDITS : taken < CREDITS_WITH_ACKS) {
+		softhca_packet_discharge(packet, transit->run);
+		softhca_packet_charge(packet, credits);
+	}
+	return packet->credits;
 }
 
 void softhca_hold(struct softhca_packet *packet, const struct softhca_sighting *sighting,
@@ -69,14 +91,13 @@ void softhca_hold(struct softhca_packet *packet, const struct softhca_sighting *
 {
 	struct softhca_held *held = kmalloc(sizeof(*held), GFP_NOIO | __GFP_NOWARN);
 
-	softhca_packet_discharge(packet, transit->run);
-	if (held) {
+	if (held && exchange_credit(packet, delay->paused, transit)) {
 		timerqueue_init(&held->due);
 		held->due.expires = ktime_add_us(ktime_get(), delay->us + delay->yield_us);
 		INIT_LIST_HEAD(&held->node);
 		held->packet = packet;
 		held->sighting = *sighting;
-		held->holder = delay->holder;
+		held->delay = *delay;
 		/* One that is delayed too is overtaken by those that are delayed less. */
 		if (put_in(transit->subnet->faults, held, !delay->us))
 			return;
@@ -116,8 +137,8 @@ void softhca_hold_release(struct softhca_held *held, struct softhca_transit *tra
 	kfree(held);
 }
 
-/* Move to @taken, in order, what @holder holds; or with no holder, what is stale. */
-static void take_all(struct softhca_faults *faults, struct softhca_port *holder,
+/* Move to @taken, in order, what @holder holds under *@tag; or with no holder, what is stale. */
+static void take_all(struct softhca_faults *faults, struct softhca_port *holder, const u64 *tag,
 		     struct list_head *taken)
 {
 	struct softhca_held *held, *next;
@@ -125,7 +146,8 @@ static void take_all(struct softhca_faults *faults, struct softhca_port *holder,
 	spin_lock(&faults->held.lock);
 	for (held = to_held(timerqueue_getnext(&faults->held.queue)); held; held = next) {
 		next = to_held(timerqueue_iterate_next(&held->due));
-		if (holder ? held->holder == holder : is_stale(held)) {
+		if (holder ? held->delay.holder == holder && (!tag || held->delay.tag == *tag) :
+			     is_stale(held)) {
 			take_out(faults, held);
 			list_add_tail(&held->node, taken);
 		}
@@ -133,7 +155,16 @@ static void take_all(struct softhca_faults *faults, struct softhca_port *holder,
 	spin_unlock(&faults->held.lock);
 }
 
-void softhca_hold_flush(struct softhca_faults *faults, struct softhca_port *port)
+static void end_pause(struct softhca_held *held, struct softhca_transit *transit)
+{
+	const struct softhca_sighting *sighting = &held->sighting;
+
+	transit->subnet->watch_ops->watch(held->packet, sighting->from, sighting->to,
+					  sighting->entering, transit);
+	kfree(held);
+}
+
+void softhca_hold_flush(struct softhca_faults *faults, struct softhca_port *port, const u64 *tag)
 {
 	struct softhca_held *held, *next;
 	struct softhca_transit transit;
@@ -142,10 +173,13 @@ void softhca_hold_flush(struct softhca_faults *faults, struct softhca_port *port
 	/* No node is removed meanwhile. */
 	lockdep_assert_held(&faults->subnet->lock);
 
-	take_all(faults, port, &taken);
+	take_all(faults, port, tag, &taken);
 	list_for_each_entry_safe(held, next, &taken, node) {
 		softhca_transit_begin(&transit, faults->subnet, NULL);
-		softhca_hold_release(held, &transit);
+		if (held->delay.paused)
+			end_pause(held, &transit);
+		else
+			softhca_hold_release(held, &transit);
 		softhca_transit_end(&transit);
 	}
 }
@@ -155,7 +189,7 @@ void softhca_hold_purge(struct softhca_faults *faults)
 	struct softhca_held *held, *next;
 	LIST_HEAD(taken);
 
-	take_all(faults, NULL, &taken);
+	take_all(faults, NULL, NULL, &taken);
 	list_for_each_entry_safe(held, next, &taken, node) {
 		softhca_packet_free(held->packet, NULL);
 		kfree(held);
@@ -207,6 +241,7 @@ int softhca_hold_init(struct softhca_faults *faults)
 	spin_lock_init(&faults->held.lock);
 	timerqueue_init_head(&faults->held.queue);
 	INIT_LIST_HEAD(&faults->held.yielding);
+	faults->held.credits.give_back = give_back;
 	hrtimer_setup(&faults->held.timer, timer_fired, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
 	INIT_WORK(&faults->held.work, release_due);
 	faults->held.wq = alloc_ordered_workqueue("softhca_hold", WQ_MEM_RECLAIM | WQ_HIGHPRI);

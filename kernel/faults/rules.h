@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Fault rules, each on one port: see docs/faults.md. */
+/* Fault rules, each on one port: see docs/reference/faults.md. */
 #ifndef SOFTHCA_FAULTS_RULES_H
 #define SOFTHCA_FAULTS_RULES_H
 
@@ -7,6 +7,7 @@
 
 struct softhca_rule {
 	unsigned int given;		/* a bit for each attribute that has a value */
+	ktime_t added;
 	u64 value[SOFTHCA_RULE_END];	/* by enum softhca_rule_attribute */
 };
 
@@ -44,7 +45,7 @@ bool softhca_rules_get(struct softhca_port *port, unsigned int index, struct sof
 /* These need the subnet lock. Adding takes all of @rules or none: -ENOSPC. */
 int softhca_rules_add(struct softhca_port *port, const struct softhca_rule *rules,
 		      unsigned int count);
-/* What they hold goes on at once. */
-void softhca_rules_clear(struct softhca_port *port);
+/* Those that have *@tag, or with NULL all. What they hold goes on. True if one slowed paging. */
+bool softhca_rules_clear(struct softhca_port *port, const u64 *tag);
 
 #endif /* SOFTHCA_FAULTS_RULES_H */

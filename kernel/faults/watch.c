@@ -30,7 +30,7 @@ static void pass(struct softhca_packet *packet, const struct softhca_sighting *s
 		 const struct softhca_delay *delay, struct softhca_transit *transit)
 {
 	struct softhca_faults *faults = transit->subnet->faults;
-	struct softhca_held *overtaken = softhca_hold_overtake(faults, packet);
+	struct softhca_held *overtaken = delay->paused ? NULL : softhca_hold_overtake(faults, packet);
 
 	if (delay->us || (delay->yield_us && !overtaken)) {
 		softhca_hold(packet, sighting, delay, transit);
@@ -90,7 +90,7 @@ static void node_removed(struct softhca_node *node)
 
 	softhca_hold_purge(faults);
 	softhca_for_each_port(node, port)
-		softhca_rules_clear(port);
+		softhca_rules_clear(port, NULL);
 	softhca_capture_forget(faults, node);
 }
 

@@ -155,6 +155,17 @@ int softhca_cq_publish(struct softhca_cq *cq, u64 token, bool solicited)
 	return 0;
 }
 
+void softhca_cq_expect_error(struct softhca_cq *cq)
+{
+	struct softhca_cq_header *header;
+	unsigned long flags;
+
+	spin_lock_irqsave(&cq->lock, flags);
+	header = cq->ring->header;
+	WRITE_ONCE(header->checking, softhca_is_checking(to_hca(cq->ibcq.device)));
+	spin_unlock_irqrestore(&cq->lock, flags);
+}
+
 void softhca_cq_wake(struct softhca_cq *cq)
 {
 	unsigned long flags;

@@ -53,6 +53,8 @@ void softhca_cq_cleanup(struct softhca_cq *cq);
 
 /* Add @token and raise any event due. -EOVERFLOW: the CQ has overrun. */
 int softhca_cq_publish(struct softhca_cq *cq, u64 token, bool solicited);
+/* Before an error completion: tell the provider whether to spoil its undefined fields. */
+void softhca_cq_expect_error(struct softhca_cq *cq);
 /* Raise the event if the CQ is armed at all. */
 void softhca_cq_wake(struct softhca_cq *cq);
 void softhca_cq_overrun(struct softhca_cq *cq);

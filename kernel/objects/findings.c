@@ -14,6 +14,8 @@ static const struct {
 		"early-dereg", "the region was deregistered while this request was outstanding" },
 	[SOFTHCA_BUG_STALE_MAPPING] = {
 		"stale-mapping", "the key's address no longer maps the pages that were registered" },
+	[SOFTHCA_BUG_MISSING_FENCE] = {
+		"missing-fence", "it sends what an earlier READ or atomic has yet to fetch" },
 };
 
 void softhca_findings_add(struct softhca_findings *findings,

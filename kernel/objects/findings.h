@@ -13,6 +13,7 @@ enum softhca_bug {
 	SOFTHCA_BUG_BUFFER_CHANGED,
 	SOFTHCA_BUG_EARLY_DEREG,
 	SOFTHCA_BUG_STALE_MAPPING,
+	SOFTHCA_BUG_MISSING_FENCE,
 };
 
 /* The process that created a QP; 0 for the kernel. */

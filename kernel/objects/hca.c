@@ -2,12 +2,16 @@
 
 #include "objects/hca.h"
 
+#define DEFAULT_LIMIT(id, name, least, most) (most),
+const u32 softhca_default_limits[SOFTHCA_LIMITS] = { SOFTHCA_LIMIT_LIST(DEFAULT_LIMIT) };
+
 int softhca_hca_init(struct softhca_hca *hca)
 {
 	hca->counters = alloc_percpu(struct softhca_counters);
 	if (!hca->counters)
 		return -ENOMEM;
 
+	memcpy(hca->limits, softhca_default_limits, sizeof(hca->limits));
 	xa_init_flags(&hca->qps.objects, XA_FLAGS_ALLOC);
 	xa_init_flags(&hca->srqs.objects, XA_FLAGS_ALLOC);
 	xa_init_flags(&hca->keys.objects, XA_FLAGS_ALLOC);
@@ -61,6 +65,9 @@ int softhca_quota_take(struct softhca_hca *hca, enum softhca_quota kind)
 		[SOFTHCA_QUOTA_XRCD] = SOFTHCA_MAX_XRCD,
 	};
 
+	atomic64_inc(&hca->creations[kind]);
+	if (!atomic_dec_if_positive(&hca->failing_creation[kind]))
+		return -ENOMEM;
 	return atomic_add_unless(&hca->used[kind], 1, limits[kind]) ? 0 : -ENOMEM;
 }
 
@@ -69,12 +76,16 @@ void softhca_quota_return(struct softhca_hca *hca, enum softhca_quota kind)
 	atomic_dec(&hca->used[kind]);
 }
 
-int softhca_table_reserve(struct softhca_table *table, u32 *number)
+int softhca_table_reserve(struct softhca_hca *hca, struct softhca_table *table, u32 *number)
 {
-	int err = xa_alloc_cyclic(&table->objects, number, NULL,
-				  XA_LIMIT(2, SOFTHCA_LAST_NUMBER),
-				  &table->next, GFP_KERNEL | __GFP_NOWARN);
+	const struct xa_limit range = XA_LIMIT(2, SOFTHCA_LAST_NUMBER);
+	const gfp_t gfp = GFP_KERNEL | __GFP_NOWARN;
+	int err;
 
+	if (softhca_is_checking(hca))
+		err = xa_alloc(&table->objects, number, NULL, range, gfp);
+	else
+		err = xa_alloc_cyclic(&table->objects, number, NULL, range, &table->next, gfp);
 	return err < 0 ? -ENOMEM : 0;
 }
 

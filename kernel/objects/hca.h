@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
  * An HCA and the tables in which its objects are found. The lock order of the
- * whole module is in docs/architecture.md.
+ * whole module is in docs/internals/architecture.md.
  */
 #ifndef SOFTHCA_OBJECTS_HCA_H
 #define SOFTHCA_OBJECTS_HCA_H
@@ -66,10 +66,27 @@ enum softhca_quota {
 	SOFTHCA_QUOTAS
 };
 
+/* The limits that can be lowered for users' objects: X(id, its name, the least, the default). */
+#define SOFTHCA_LIMIT_LIST(X)						\
+	X(INLINE,	"max_inline",		0, SOFTHCA_MAX_INLINE)	\
+	X(SGE,		"max_sge",		1, SOFTHCA_MAX_SGE)	\
+	X(QP_WR,	"max_qp_wr",		1, SOFTHCA_MAX_WR)	\
+	X(SRQ_WR,	"max_srq_wr",		1, SOFTHCA_MAX_WR)	\
+	X(CQE,		"max_cqe",		1, SOFTHCA_MAX_CQE)	\
+	X(RD_ATOMIC,	"max_rd_atomic",	1, SOFTHCA_MAX_RD_ATOMIC)
+
+#define SOFTHCA_LIMIT_CONSTANT(id, name, least, most) SOFTHCA_LIMIT_##id,
+enum softhca_limit {
+	SOFTHCA_LIMIT_LIST(SOFTHCA_LIMIT_CONSTANT)
+	SOFTHCA_LIMITS
+};
+
+extern const u32 softhca_default_limits[SOFTHCA_LIMITS];
+
 /* Three numbers follow: those of two special QPs, and the multicast QPN. */
 #define SOFTHCA_LAST_NUMBER 0xfffffcU
 
-/* Objects by number. Numbers are reused as late as possible. */
+/* Objects by number. Numbers are reused as late as possible, or under checks as early. */
 struct softhca_table {
 	struct xarray objects;
 	u32 next;
@@ -83,9 +100,12 @@ struct softhca_hca {
 	/* What new contexts may have: set through control files. */
 	u64 features;
 	u16 abi_minor;
+	u32 limits[SOFTHCA_LIMITS];
 	bool dead;			/* being removed, or fatal */
 	bool checking;			/* looking for its users' bugs */
 	atomic_t failing_registration;	/* counts down to one that must fail */
+	atomic_t failing_creation[SOFTHCA_QUOTAS];	/* likewise */
+	atomic64_t creations[SOFTHCA_QUOTAS];
 
 	struct softhca_table qps;
 	struct softhca_table srqs;
@@ -117,6 +137,17 @@ static inline struct softhca_hca *to_hca(struct ib_device *ibdev)
 	return container_of(ibdev, struct softhca_hca, ibdev);
 }
 
+static inline bool softhca_is_checking(const struct softhca_hca *hca)
+{
+	return unlikely(READ_ONCE(hca->checking));
+}
+
+/* Kernel consumers are told of a lowered limit, but not held to it: ib_mad would not ask. */
+static inline u32 softhca_limit(const struct softhca_hca *hca, bool user, enum softhca_limit limit)
+{
+	return user ? READ_ONCE(hca->limits[limit]) : softhca_default_limits[limit];
+}
+
 static inline void softhca_count_add(struct softhca_hca *hca,
 				     enum softhca_counter counter, u64 amount)
 {
@@ -136,12 +167,11 @@ int softhca_hca_init(struct softhca_hca *hca);
 void softhca_hca_cleanup(struct softhca_hca *hca);
 u64 softhca_counter_read(struct softhca_hca *hca, enum softhca_counter counter);
 
-
 int softhca_quota_take(struct softhca_hca *hca, enum softhca_quota kind);
 void softhca_quota_return(struct softhca_hca *hca, enum softhca_quota kind);
 
 /* Reserve a 24-bit number from 2 up. Lookups miss it until it is published. */
-int softhca_table_reserve(struct softhca_table *table, u32 *number);
+int softhca_table_reserve(struct softhca_hca *hca, struct softhca_table *table, u32 *number);
 void softhca_table_publish(struct softhca_table *table, u32 number, void *object);
 void softhca_table_remove(struct softhca_table *table, u32 number);
 

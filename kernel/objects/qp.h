@@ -212,6 +212,7 @@ struct softhca_qp {
 	struct softhca_av alt_av;
 	u32 mtu;			/* its path's, in bytes */
 	u32 vendor_err;			/* why it is in error */
+	ktime_t paced[2];		/* when its static rate allows a request; a response */
 
 	struct mutex lock ____cacheline_aligned;
 	struct softhca_scheduling sched;

@@ -20,13 +20,13 @@ struct softhca_region *softhca_region_create(struct softhca_hca *hca, u64 pd,
 
 	if (!region)
 		return NULL;
-	if (softhca_table_reserve(&hca->keys, &index)) {
+	if (softhca_table_reserve(hca, &hca->keys, &index)) {
 		kfree(region);
 		return NULL;
 	}
 
 	softhca_gate_init(&region->gate);
-	region->key = index << KEY_TAG_BITS | get_random_u8();
+	region->key = index << KEY_TAG_BITS | (softhca_is_checking(hca) ? 0 : get_random_u8());
 	region->pd = pd;
 	region->kind = kind;
 	region->page_shift = PAGE_SHIFT;

@@ -5,6 +5,7 @@
 
 #include "fabric/forward.h"
 #include "objects/mcast.h"
+#include "timing/timing.h"
 #include "transport/trace.h"
 #include "transport/transport.h"
 
@@ -95,6 +96,9 @@ static void address(struct softhca_qp *qp, struct softhca_packet *packet,
 		softhca_packet_set_grh(packet, &sgid, &dgid, av->flow_label & IB_GRH_FLOWLABEL_MASK,
 				       av->traffic_class, av->hop_limit);
 	}
+	if (unlikely(READ_ONCE(qp->port->egress)) && av->static_rate)
+		softhca_timing_pace(qp->port, packet, av->static_rate,
+				    &qp->paced[softhca_is_response(&packet->hdr)]);
 }
 
 bool softhca_send_to_peer(struct softhca_qp *qp, struct softhca_packet *packet,

@@ -87,6 +87,8 @@ static void finish_receive(struct softhca_qp *qp, const struct softhca_target *t
 	struct softhca_recv_entry *entry = softhca_rq_entry(target->rq, position);
 
 	softhca_flush_late(qp->hca);
+	if (unlikely(status))
+		softhca_cq_expect_error(target->cq);
 	entry->status = status;
 	entry->byte_len = byte_len;
 	entry->timestamp = softhca_cq_timestamp(target->cq);
@@ -179,6 +181,8 @@ static void report_request(struct softhca_qp *qp, enum ib_wc_status status, u32 
 	struct softhca_send_entry *entry = softhca_sq_entry(qp, position);
 
 	softhca_flush_late(qp->hca);
+	if (unlikely(status))
+		softhca_cq_expect_error(qp->send_cq);
 	entry->status = status;
 	entry->byte_len = byte_len;
 	entry->vendor_err = status == IB_WC_SUCCESS ? 0 : qp->vendor_err;

@@ -12,7 +12,7 @@
 #include "transport/kick.h"
 #include "transport/realtime.h"
 
-/* Packets that no credit limits (ACKs, and those that a rule has held) waiting for one QP. */
+/* Packets that no credit limits, such as ACKs, waiting for one QP. */
 #define MAX_UNCREDITED 4096
 
 static struct workqueue_struct *engine_wq;

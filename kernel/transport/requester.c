@@ -112,6 +112,9 @@ static struct softhca_packet *load_message(struct softhca_qp *qp, const struct s
 	bool lend = length > SOFTHCA_COPY_BREAK && !source.data && softhca_qp_is_reliable(qp);
 	struct softhca_packet *packet;
 
+	/* A borrowed payload would be read after those responses had come, as if it were fenced. */
+	if (softhca_is_checking(qp->hca) && qp->req.fetches)
+		lend = false;
 	/* Nothing is sent of a message with a bad key; a whole copy finds out by itself. */
 	if ((lend || length != track->length) && softhca_buffer_check(&source, why))
 		return ERR_PTR(-EINVAL);

@@ -8,6 +8,7 @@
 #include <linux/sched/clock.h>
 #include <linux/sched/mm.h>
 
+#include "timing/timing.h"
 #include "transport/realtime.h"
 #include "transport/trace.h"
 #include "transport/transport.h"
@@ -70,6 +71,11 @@ static void step(struct softhca_qp *qp, struct softhca_run *run)
 	 */
 	quiet = softhca_has_all_credits(&sched->requests);
 	events = atomic_fetch_and(~ALL_EVENTS, &sched->state) & ALL_EVENTS;
+	/* Or they are on a timed link. One that has just left it is in the inbox. */
+	if (unlikely(events & SOFTHCA_EVENT_TIMEOUT)) {
+		quiet = quiet && !softhca_timing_has_response(qp->port, qp->number);
+		events |= SOFTHCA_EVENT_PACKET;
+	}
 
 	if (unlikely(events & SOFTHCA_EVENT_FAIL) &&
 	    qp->state != IB_QPS_RESET && qp->state != IB_QPS_ERR) {

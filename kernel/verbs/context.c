@@ -26,6 +26,11 @@ static struct softhca_ring *create_device_page(struct softhca_owner *owner)
 	timens_add_monotonic(&offset);
 	page->clock_offset = -timespec64_to_ns(&offset);
 	page->clock_khz = USEC_PER_SEC;
+	page->max_qp_wr = softhca_limit(owner->hca, true, SOFTHCA_LIMIT_QP_WR);
+	page->max_srq_wr = softhca_limit(owner->hca, true, SOFTHCA_LIMIT_SRQ_WR);
+	page->max_cqe = softhca_limit(owner->hca, true, SOFTHCA_LIMIT_CQE);
+	page->max_sge = softhca_limit(owner->hca, true, SOFTHCA_LIMIT_SGE);
+	page->max_rd_atomic = softhca_limit(owner->hca, true, SOFTHCA_LIMIT_RD_ATOMIC);
 	if (softhca_ring_offer(ring, owner)) {
 		softhca_ring_destroy(ring);
 		return NULL;
@@ -52,7 +57,7 @@ static void describe(const struct softhca_context *context, struct softhca_conte
 	*terms = (struct softhca_context_resp){
 		.abi_major = SOFTHCA_ABI_MAJOR,
 		.abi_minor = context->owner->abi_minor,
-		.max_inline = SOFTHCA_MAX_INLINE,
+		.max_inline = softhca_limit(context->owner->hca, true, SOFTHCA_LIMIT_INLINE),
 		.features = context->features,
 		.device_page_offset = page.mmap_offset,
 		.device_page_size = page.mmap_size,

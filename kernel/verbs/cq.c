@@ -13,7 +13,8 @@ static struct softhca_ring *create_ring(struct softhca_owner *owner, int entries
 	struct softhca_ring *ring;
 	int err;
 
-	if (entries < 1 || entries > SOFTHCA_MAX_CQE)
+	if (entries < 1 || entries > SOFTHCA_MAX_CQE ||
+	    (owner && entries > softhca_limit(owner->hca, true, SOFTHCA_LIMIT_CQE)))
 		return ERR_PTR(-EINVAL);
 	err = softhca_udata_none(udata);
 	if (err)

@@ -17,6 +17,8 @@
 /* The runtime adds what the features of minor 2 give, since older providers lack them. */
 static void describe(struct softhca_hca *hca, struct ib_device_attr *attr)
 {
+	u32 rd_atomic = softhca_limit(hca, true, SOFTHCA_LIMIT_RD_ATOMIC);
+	u32 sges = softhca_limit(hca, true, SOFTHCA_LIMIT_SGE);
 	u64 features = READ_ONCE(hca->features);
 
 	*attr = (struct ib_device_attr){
@@ -31,17 +33,17 @@ static void describe(struct softhca_hca *hca, struct ib_device_attr *attr)
 		.max_mr_size = SOFTHCA_MAX_MR_SIZE,
 		.page_size_cap = PAGE_MASK & GENMASK_ULL(30, 0),
 		.max_qp = SOFTHCA_MAX_QP,
-		.max_qp_wr = SOFTHCA_MAX_WR,
-		.max_send_sge = SOFTHCA_MAX_SGE,
-		.max_recv_sge = SOFTHCA_MAX_SGE,
-		.max_sge_rd = SOFTHCA_MAX_SGE,
+		.max_qp_wr = softhca_limit(hca, true, SOFTHCA_LIMIT_QP_WR),
+		.max_send_sge = sges,
+		.max_recv_sge = sges,
+		.max_sge_rd = sges,
 		.max_cq = SOFTHCA_MAX_CQ,
-		.max_cqe = SOFTHCA_MAX_CQE,
+		.max_cqe = softhca_limit(hca, true, SOFTHCA_LIMIT_CQE),
 		.max_mr = SOFTHCA_MAX_MR,
 		.max_pd = SOFTHCA_MAX_PD,
-		.max_qp_rd_atom = SOFTHCA_MAX_RD_ATOMIC,
-		.max_qp_init_rd_atom = SOFTHCA_MAX_RD_ATOMIC,
-		.max_res_rd_atom = SOFTHCA_MAX_RD_ATOMIC * SOFTHCA_MAX_QP,
+		.max_qp_rd_atom = rd_atomic,
+		.max_qp_init_rd_atom = rd_atomic,
+		.max_res_rd_atom = rd_atomic * SOFTHCA_MAX_QP,
 		.max_ah = SOFTHCA_MAX_AH,
 		.max_fast_reg_page_list_len = MAX_FAST_REG_PAGES,
 		.max_pkeys = SOFTHCA_PKEY_TABLE_LEN,
@@ -55,8 +57,8 @@ static void describe(struct softhca_hca *hca, struct ib_device_attr *attr)
 		attr->device_cap_flags |= IB_DEVICE_XRC;
 	if (features & SOFTHCA_FEATURE_SRQ) {
 		attr->max_srq = SOFTHCA_MAX_SRQ;
-		attr->max_srq_wr = SOFTHCA_MAX_WR;
-		attr->max_srq_sge = SOFTHCA_MAX_SGE;
+		attr->max_srq_wr = softhca_limit(hca, true, SOFTHCA_LIMIT_SRQ_WR);
+		attr->max_srq_sge = sges;
 	}
 	if (features & SOFTHCA_FEATURE_MW) {
 		attr->device_cap_flags |= IB_DEVICE_MEM_WINDOW | IB_DEVICE_MEM_WINDOW_TYPE_2B;

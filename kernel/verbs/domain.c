@@ -55,6 +55,7 @@ int softhca_av_from_attr(struct softhca_av *av, const struct rdma_ah_attr *attr)
 		.dlid = rdma_ah_get_dlid(attr),
 		.sl = rdma_ah_get_sl(attr),
 		.src_path_bits = rdma_ah_get_path_bits(attr),
+		.static_rate = rdma_ah_get_static_rate(attr),
 	};
 	if (rdma_ah_get_ah_flags(attr) & IB_AH_GRH) {
 		av->is_global = 1;
@@ -67,12 +68,11 @@ int softhca_av_from_attr(struct softhca_av *av, const struct rdma_ah_attr *attr)
 	return 0;
 }
 
-void softhca_av_to_attr(const struct softhca_av *av, u8 port, u8 static_rate,
-			struct rdma_ah_attr *attr)
+void softhca_av_to_attr(const struct softhca_av *av, u8 port, struct rdma_ah_attr *attr)
 {
 	*attr = (struct rdma_ah_attr){ .type = RDMA_AH_ATTR_TYPE_IB };
 	rdma_ah_set_port_num(attr, port);
-	rdma_ah_set_static_rate(attr, static_rate);
+	rdma_ah_set_static_rate(attr, av->static_rate);
 	rdma_ah_set_dlid(attr, av->dlid);
 	rdma_ah_set_sl(attr, av->sl);
 	rdma_ah_set_path_bits(attr, av->src_path_bits);
@@ -91,7 +91,6 @@ static int softhca_create_ah(struct ib_ah *ibah, struct rdma_ah_init_attr *init,
 
 	ah->user = udata;
 	ah->port = rdma_ah_get_port_num(init->ah_attr);
-	ah->static_rate = rdma_ah_get_static_rate(init->ah_attr);
 	return softhca_av_from_attr(&ah->av, init->ah_attr) ?: softhca_udata_none(udata) ?:
 	       softhca_udata_out(udata, NULL, 0) ?:
 	       softhca_admit(to_hca(ibah->device), softhca_owner_of(udata), SOFTHCA_QUOTA_AH, 0);
@@ -101,7 +100,7 @@ static int softhca_query_ah(struct ib_ah *ibah, struct rdma_ah_attr *attr)
 {
 	const struct softhca_ah *ah = to_ah(ibah);
 
-	softhca_av_to_attr(&ah->av, ah->port, ah->static_rate, attr);
+	softhca_av_to_attr(&ah->av, ah->port, attr);
 	return 0;
 }
 

@@ -44,6 +44,7 @@ static bool is_special(enum ib_qp_type type)
 static int check_init(struct ib_device *ibdev, const struct qp_kind *kind,
 		      struct ib_qp_init_attr *init, bool user)
 {
+	struct softhca_hca *hca = to_hca(ibdev);
 	struct ib_qp_cap *cap = &init->cap;
 
 	if (!kind || init->create_flags || init->rwq_ind_tbl)
@@ -64,9 +65,9 @@ static int check_init(struct ib_device *ibdev, const struct qp_kind *kind,
 		cap->max_recv_wr = 0;
 		cap->max_recv_sge = 0;
 	}
-	if (cap->max_send_wr > SOFTHCA_MAX_WR || cap->max_recv_wr > SOFTHCA_MAX_WR ||
-	    cap->max_send_sge > SOFTHCA_MAX_SGE || cap->max_recv_sge > SOFTHCA_MAX_SGE ||
-	    cap->max_inline_data > SOFTHCA_MAX_INLINE)
+	if (max(cap->max_send_wr, cap->max_recv_wr) > softhca_limit(hca, user, SOFTHCA_LIMIT_QP_WR) ||
+	    max(cap->max_send_sge, cap->max_recv_sge) > softhca_limit(hca, user, SOFTHCA_LIMIT_SGE) ||
+	    cap->max_inline_data > softhca_limit(hca, user, SOFTHCA_LIMIT_INLINE))
 		return -EINVAL;
 	return 0;
 }
@@ -80,7 +81,7 @@ static int admit(struct softhca_qp *qp, const struct qp_kind *kind)
 static int reserve_number(struct softhca_qp *qp)
 {
 	if (!is_special(qp->type))
-		return softhca_table_reserve(&qp->hca->qps, &qp->number);
+		return softhca_table_reserve(qp->hca, &qp->hca->qps, &qp->number);
 	qp->number = softhca_special_qp_number(qp->port->number, qp->type == IB_QPT_GSI);
 	return xa_insert(&qp->hca->qps.objects, qp->number, NULL, GFP_KERNEL);
 }

@@ -15,8 +15,12 @@ struct paths {
 	struct softhca_av alternate;
 };
 
-static bool is_out_of_range(struct ib_device *ibdev, const struct ib_qp_attr *attr, int mask)
+static bool is_out_of_range(struct ib_qp *ibqp, const struct ib_qp_attr *attr, int mask)
 {
+	struct ib_device *ibdev = ibqp->device;
+	u32 rd_atomic = softhca_limit(to_hca(ibdev), softhca_qp_is_users(to_qp(ibqp)),
+				      SOFTHCA_LIMIT_RD_ATOMIC);
+
 	return (mask & IB_QP_ACCESS_FLAGS && attr->qp_access_flags & ~QP_ACCESS_FLAGS) ||
 	       (mask & IB_QP_PKEY_INDEX && attr->pkey_index >= SOFTHCA_PKEY_TABLE_LEN) ||
 	       (mask & IB_QP_PORT && !rdma_is_port_valid(ibdev, attr->port_num)) ||
@@ -29,19 +33,18 @@ static bool is_out_of_range(struct ib_device *ibdev, const struct ib_qp_attr *at
 	       (mask & IB_QP_MIN_RNR_TIMER && attr->min_rnr_timer > MAX_TIMER_CODE) ||
 	       (mask & IB_QP_RETRY_CNT && attr->retry_cnt > MAX_RETRIES) ||
 	       (mask & IB_QP_RNR_RETRY && attr->rnr_retry > MAX_RETRIES) ||
-	       (mask & IB_QP_MAX_QP_RD_ATOMIC && attr->max_rd_atomic > SOFTHCA_MAX_RD_ATOMIC) ||
-	       (mask & IB_QP_MAX_DEST_RD_ATOMIC &&
-		attr->max_dest_rd_atomic > SOFTHCA_MAX_RD_ATOMIC) ||
+	       (mask & IB_QP_MAX_QP_RD_ATOMIC && attr->max_rd_atomic > rd_atomic) ||
+	       (mask & IB_QP_MAX_DEST_RD_ATOMIC && attr->max_dest_rd_atomic > rd_atomic) ||
 	       (mask & IB_QP_DEST_QPN && attr->dest_qp_num > SOFTHCA_MULTICAST_QPN);
 }
 
 /* The core has cut the PSNs to 24 bits. */
-static int check_values(struct ib_device *ibdev, const struct ib_qp_attr *attr, int mask,
+static int check_values(struct ib_qp *ibqp, const struct ib_qp_attr *attr, int mask,
 			struct paths *paths)
 {
 	if (mask & ~IB_QP_ATTR_STANDARD_BITS)
 		return -EOPNOTSUPP;
-	if (is_out_of_range(ibdev, attr, mask))
+	if (is_out_of_range(ibqp, attr, mask))
 		return -EINVAL;
 	if (mask & IB_QP_AV && softhca_av_from_attr(&paths->primary, &attr->ah_attr))
 		return -EINVAL;
@@ -72,13 +75,11 @@ static void set_paths(struct softhca_qp *qp, const struct ib_qp_attr *attr, int 
 		softhca_qp_set_port(qp, attr->port_num);
 	if (mask & IB_QP_AV) {
 		qp->av = paths->primary;
-		softhca_av_to_attr(&qp->av, qp->port->number, rdma_ah_get_static_rate(&attr->ah_attr),
-				   &qp->attr.ah_attr);
+		softhca_av_to_attr(&qp->av, qp->port->number, &qp->attr.ah_attr);
 	}
 	if (mask & IB_QP_ALT_PATH) {
 		qp->alt_av = paths->alternate;
-		softhca_av_to_attr(&qp->alt_av, attr->alt_port_num,
-				   rdma_ah_get_static_rate(&attr->alt_ah_attr), &qp->attr.alt_ah_attr);
+		softhca_av_to_attr(&qp->alt_av, attr->alt_port_num, &qp->attr.alt_ah_attr);
 		qp->attr.alt_port_num = attr->alt_port_num;
 		qp->attr.alt_pkey_index = attr->alt_pkey_index;
 		qp->attr.alt_timeout = attr->alt_timeout;
@@ -131,7 +132,7 @@ static int softhca_modify_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int ma
 	bool was_armed;
 	int err;
 
-	err = softhca_udata_none(udata) ?: check_values(ibqp->device, attr, mask, &paths);
+	err = softhca_udata_none(udata) ?: check_values(ibqp, attr, mask, &paths);
 	if (err)
 		return err;
 

@@ -16,8 +16,8 @@ static int softhca_create_srq(struct ib_srq *ibsrq, struct ib_srq_init_attr *ini
 
 	if (init->srq_type != IB_SRQT_BASIC && !(xrc && udata))
 		return -EOPNOTSUPP;
-	if (!init->attr.max_wr || init->attr.max_wr > SOFTHCA_MAX_WR ||
-	    init->attr.max_sge > SOFTHCA_MAX_SGE)
+	if (!init->attr.max_wr || init->attr.max_wr > softhca_limit(hca, udata, SOFTHCA_LIMIT_SRQ_WR) ||
+	    init->attr.max_sge > softhca_limit(hca, udata, SOFTHCA_LIMIT_SGE))
 		return -EINVAL;
 
 	srq->owner = softhca_owner_of(udata);
@@ -26,7 +26,7 @@ static int softhca_create_srq(struct ib_srq *ibsrq, struct ib_srq_init_attr *ini
 			    SOFTHCA_FEATURE_SRQ | (xrc ? SOFTHCA_FEATURE_XRC : 0));
 	if (err)
 		return err;
-	err = softhca_table_reserve(&hca->srqs, &srq->number);
+	err = softhca_table_reserve(hca, &hca->srqs, &srq->number);
 	if (err)
 		goto err_refund;
 
@@ -100,9 +100,11 @@ static int modify_locked(struct softhca_srq *srq, const struct ib_srq_attr *attr
 			 struct ib_udata *udata)
 {
 	u32 max_wr = mask & IB_SRQ_MAX_WR ? attr->max_wr : srq->rq.max_wr;
+	u32 most = softhca_limit(to_hca(srq->ibsrq.device), srq->owner, SOFTHCA_LIMIT_SRQ_WR);
 	int err;
 
-	if (!max_wr || max_wr > SOFTHCA_MAX_WR || (mask & IB_SRQ_LIMIT && attr->srq_limit > max_wr))
+	if (!max_wr || max_wr > max(most, srq->rq.max_wr) ||
+	    (mask & IB_SRQ_LIMIT && attr->srq_limit > max_wr))
 		return -EINVAL;
 	err = mask & IB_SRQ_MAX_WR ? grow(srq, max_wr, udata) : 0;
 	if (!err && mask & IB_SRQ_LIMIT)

@@ -41,7 +41,6 @@ void softhca_refund(struct softhca_hca *hca, bool user, enum softhca_quota kind)
 struct softhca_ah {
 	struct ib_ah ibah;
 	struct softhca_av av;
-	u8 static_rate;
 	u8 port;
 	bool user;
 };
@@ -52,8 +51,7 @@ static inline struct softhca_ah *to_ah(struct ib_ah *ibah)
 }
 
 int softhca_av_from_attr(struct softhca_av *av, const struct rdma_ah_attr *attr);
-void softhca_av_to_attr(const struct softhca_av *av, u8 port, u8 static_rate,
-			struct rdma_ah_attr *attr);
+void softhca_av_to_attr(const struct softhca_av *av, u8 port, struct rdma_ah_attr *attr);
 
 void softhca_dm_describe(struct ib_dm *ibdm, struct softhca_dm_resp *resp);
 /* Finish the deregistration of @pd's relaxed regions. */

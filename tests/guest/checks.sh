@@ -26,6 +26,7 @@ caught() {
 # What checking adds is that the bug does harm, so that is what is compared.
 check "unchecked, a buffer reused early does no harm" runs reuse-buffer unharmed
 check "unchecked, the last byte lands last even with relaxed ordering" runs poll-last-byte unharmed
+check "unchecked, QP numbers and keys are not reused soon" runs keep-numbers unharmed
 check_fails "the control file takes only on and off" 'Invalid argument' \
     bash -c 'echo maybe >/sys/class/infiniband/softhca0/device/check'
 check_fails "reports are for root" 'Permission denied' \
@@ -42,6 +43,10 @@ check "a region deregistered under a request is reported" \
 check "a send from remapped memory is reported" caught softhca0 stale-mapping remap-source harmed
 check "a receive into remapped memory is reported" \
     caught softhca1 stale-mapping remap-receive harmed
+check "a request that uses a READ's buffer with no fence gets the old data, and is reported" \
+    caught softhca0 missing-fence forward-unfenced harmed
+check "with a fence it is correct" silent runs forward-fenced unharmed
+check "QP numbers and keys are reused at once" runs keep-numbers harmed
 check "with relaxed ordering, the last byte overtakes the rest" runs poll-last-byte harmed
 check "so does a flag in an ordinary region" runs poll-plain-flag harmed
 check "a flag in a DMASYNC region does not" silent runs poll-dmasync-flag unharmed

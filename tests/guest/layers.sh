@@ -23,4 +23,4 @@ check "the files call each other" test "$(calls | sort -u | wc -l)" -gt "${#sour
 check "but never in a circle" tsort <(calls)
 # The compiler's own names, and those that the kernel's macros make, have a dot or two underscores.
 check_equal "the subnet has no variable outside its structures" "" \
-    "$(awk '$1 ~ "/(fabric|faults|mad|remote)/" && $3 ~ /[bBdD]/ && $2 !~ /\.|^__/' "$scratch/symbols")"
+    "$(awk '$1 ~ "/(fabric|faults|mad|remote|timing)/" && $3 ~ /[bBdD]/ && $2 !~ /\.|^__/' "$scratch/symbols")"

@@ -14,6 +14,7 @@ GET_NODES, GET_PORTS, SET_PORT, ADD_RULES, CLEAR_RULES, _, LOAD = range(1, 8)
 NODE, PORT, TYPE, PORTS = range(2, 6)
 PORT_GUID, LID, LMC, _, CUT, WIDTH, SPEED, MTU = range(12, 20)
 PEER_PORT, DETAIL, COUNTERS, RULE, NEW_NODE, NEW_PORT, NEW_CABLE, INDEX, PEER_INDEX = range(23, 32)
+TAG, TIMED, RATE, LATENCY, JITTER = range(36, 41)
 NESTED, REQUEST, ACK, DUMP = 0x8000, 1, 4, 0x300
 
 link = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 16)
@@ -59,6 +60,11 @@ def limits():
     return number(WIDTH, "B", 1, 2, 16) + number(SPEED, "B", 1, 8, 128) + number(MTU, "B", 1, 5)
 
 
+def timing():
+    return dice.choice([b"", number(TIMED, "B", 0, 1)]) + dice.choice(
+        [b"", *(number(kind, "Q", 0, 10**5, 10**13) for kind in (RATE, LATENCY, JITTER))])
+
+
 def topology():
     parts = [
         (NEW_NODE, number(NODE, "Q", guid) + number(TYPE, "B", 1, 2) + number(PORTS, "B", 4))
@@ -74,9 +80,10 @@ def topology():
 BODIES = {
     GET_NODES: lambda: number(NODE, "Q", 1),
     GET_PORTS: lambda: number(NODE, "Q", 1, 2) + attribute(DETAIL, b""),
-    SET_PORT: lambda: port() + number(CUT, "B", 0, 1) + limits() + numbers(COUNTERS, range(34)),
-    ADD_RULES: lambda: port() + numbers(RULE, range(14)) * dice.choice([1, 1, 9, 17]),
-    CLEAR_RULES: port,
+    SET_PORT: lambda: (port() + number(CUT, "B", 0, 1) + limits() + timing()
+                       + numbers(COUNTERS, range(34))),
+    ADD_RULES: lambda: port() + numbers(RULE, range(20)) * dice.choice([1, 1, 9, 17]),
+    CLEAR_RULES: lambda: port() + dice.choice([b"", number(TAG, "Q", 0, 1)]),
     LOAD: topology,
 }
 

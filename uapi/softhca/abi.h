@@ -121,9 +121,15 @@ struct softhca_device_page {
 	__aligned_u64 clock_offset;	/* modulo 2^64 */
 	__u32 clock_khz;
 	__u32 removed;			/* 1 once the context is dead */
+	/* The HCA's limits when the context was made. Before minor 2, these read as 0. */
+	__u32 max_qp_wr;
+	__u32 max_srq_wr;
+	__u32 max_cqe;
+	__u16 max_sge;
+	__u16 max_rd_atomic;
 };
 
-SOFTHCA_ASSERT_SIZE(softhca_device_page, 16);
+SOFTHCA_ASSERT_SIZE(softhca_device_page, 32);
 
 enum softhca_mr_flags {
 	/* Deregistration takes effect at the PD's next flush. */

@@ -179,7 +179,7 @@ enum softhca_port_counter {
 	SOFTHCA_PORT_COUNTERS
 };
 
-/* A fault rule: docs/faults.md. Each attribute is a u64, and only ACTION is needed. */
+/* A fault rule: docs/reference/faults.md. Each attribute is a u64, and only ACTION is needed. */
 enum softhca_rule_attribute {
 	SOFTHCA_RULE_ACTION = 2,	/* enum softhca_action */
 	SOFTHCA_RULE_US,

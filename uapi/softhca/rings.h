@@ -100,7 +100,10 @@ struct softhca_av {
 	__u8 sgid_index;
 	__u8 hop_limit;
 	__u8 traffic_class;
-	__u32 reserved;
+	union {
+		__u32 reserved;
+		__u8 static_rate;
+	};
 };
 
 SOFTHCA_ASSERT_SIZE(softhca_av, 32);
@@ -357,7 +360,8 @@ struct softhca_cq_header {
 	 * gone. The poller reports it when no entry is left.
 	 */
 	__u32 error;
-	__u32 reserved1[14];
+	__u32 checking;			/* kernel: its HCA was, at the latest error completion */
+	__u32 reserved1[13];
 };
 
 SOFTHCA_ASSERT_SIZE(softhca_cq_header, 128);

@@ -2,11 +2,27 @@
 // Completion queues, basic and extended: one kind of object, with two ways to poll it.
 #include "objects.hpp"
 
+#include <cstring>
+
 namespace softhca::provider {
 namespace {
 
+/// Verbs defines only the id, the status, the QP number and the vendor's code of an error
+/// completion. With checks on, the rest is garbage.
+[[gnu::cold, gnu::noinline]] Completion as_failed(Cq& cq, Completion found) noexcept {
+    if (!detail::Internals::state(cq.owner)->is_checking())
+        return found;
+    const auto spoil = [](auto&... fields) { (std::memset(&fields, 0xa5, sizeof(fields)), ...); };
+    // Programs tell receives by one bit of the opcode, which must be wrong too.
+    constexpr unsigned send_side = 0x5a, receive_side = 0xa5;
+    found.opcode = static_cast<CompletionOpcode>(found.is_receive() ? send_side : receive_side);
+    spoil(found.length, found.immediate, found.source_qp, found.flags, found.pkey_index, found.slid,
+          found.sl, found.dlid_path_bits);
+    return found;
+}
+
 int poll_cq(ibv_cq* cq, int limit, ibv_wc* wc) noexcept {
-    const auto store = [&wc](const Completion& found) {
+    const auto copy = [&wc](const Completion& found) {
         *wc++ = {.wr_id = found.id,
                  .status = static_cast<ibv_wc_status>(found.status),
                  .opcode = static_cast<ibv_wc_opcode>(found.opcode),
@@ -21,6 +37,12 @@ int poll_cq(ibv_cq* cq, int limit, ibv_wc* wc) noexcept {
                  .sl = found.sl,
                  .dlid_path_bits = found.dlid_path_bits};
     };
+    const auto store = [&](const Completion& found) {
+        if (found.ok()) [[likely]]
+            copy(found);
+        else
+            copy(as_failed(outer(cq), found));
+    };
     if (limit <= 0) [[unlikely]]
         return limit == 0 ? 0 : -EINVAL;
     const PollResult result = outer(cq).owner.poll(static_cast<std::uint32_t>(limit), store);
@@ -31,6 +53,8 @@ int advance(Cq& cq, CompletionQueue::Poller& poller) noexcept {
     const PollResult result = poller.next(cq.current);
     if (result.count == 0)
         return result.error == std::errc{} ? ENOENT : static_cast<int>(result.error);
+    if (!cq.current.ok()) [[unlikely]]
+        cq.current = as_failed(cq, cq.current);
     cq.wr_id = cq.current.id;
     cq.status = static_cast<ibv_wc_status>(cq.current.status);
     return 0;

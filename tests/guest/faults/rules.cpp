@@ -108,14 +108,95 @@ TEST_CASE("held packets come by themselves, late and in order") {
     CHECK(std::chrono::steady_clock::now() - start >= 30ms);
 }
 
-TEST_CASE("no more than 8192 packets are held") {
-    Pair pair({.type = softhca::QpType::uc, .memory = 4 << 20});
+TEST_CASE("with much in flight, a delay holds its sender up and loses nothing") {
+    constexpr std::uint32_t size = 9000 * 256;
+    Pair pair({.type = softhca::QpType::uc, .memory = size});
     const auto discards = port_counter("softhca0", "port_xmit_discards");
     const Rules rules(pair.own("delay us=60000000"));
-    pair.near.qp.write(pair.near.region.slice(0, 8200 * 256), pair.far.region.remote(), {.id = 1})
+    std::ranges::generate(pair.near.memory.span(), [&] { return pair.random(); });
+    pair.far.qp.receive({}, 2).check();
+    pair.near.qp
+        .write(pair.near.region.slice(0, size), pair.far.region.remote(), {.id = 1, .immediate = 0})
         .check();
+    CHECK(host::eventually([&] { return rules.hits() > 8192; }));
+    CHECK(pair.near.cq.poll().empty());
+
+    rules.clear();
     pair.near.succeed(1);
-    CHECK(port_counter("softhca0", "port_xmit_discards") == discards + 8);
+    pair.far.succeed(2);
+    CHECK(std::ranges::equal(pair.near.memory.span(), pair.far.memory.span()));
+    CHECK(port_counter("softhca0", "port_xmit_discards") == discards);
+}
+
+TEST_CASE("a range hits each match from its first to its last") {
+    Pair pair({.type = softhca::QpType::uc});
+    const Rules rules(pair.own("drop nth=3 last=5"));
+    std::vector<std::uint32_t> arrived;
+    for (std::uint32_t number = 1; number <= 7; ++number) {
+        pair.far.qp.receive({}, 0).check();
+        pair.near.qp.send({}, {.id = 1, .immediate = number}).check();
+        pair.near.succeed(1);
+    }
+    for (int count = 0; count < 4; ++count)
+        arrived.push_back(pair.far.succeed(0).immediate);
+    CHECK(arrived == std::vector<std::uint32_t>{1, 2, 6, 7});
+}
+
+TEST_CASE("a rule with a peer parts two HCAs of three") {
+    const host::SpareHca spare;
+    Pair parted({.retry_count = 1}), others({.far = spare.name}), back({.near = spare.name});
+    const Rules rules(fmt::format("drop peer={:#x}", be64toh(parted.far.device.query().node_guid)));
+    others.exercise(64);
+    back.exercise(64);
+    for (End* end : {&parted.near, &parted.far}) {
+        end->qp.write({}, {}, {.id = 1}).check();
+        CHECK(end->next().status == softhca::Status::retry_exceeded);
+    }
+}
+
+TEST_CASE("a rule matches only in its time") {
+    Pair pair({.timeout = 14});
+    {
+        const Rules later(pair.own("drop after_us=3600000000"));
+        pair.exercise(64);
+        CHECK(later.matched() == 0);
+    }
+    const Rules brief(pair.own("count after_us=1000 for_us=2000000"));
+    CHECK(host::eventually([&] { return pair.exercise(64), brief.matched() != 0; }));
+    CHECK(host::eventually([&] {
+        const auto before = brief.matched();
+        return pair.exercise(64), brief.matched() == before;
+    }));
+}
+
+TEST_CASE("a pause holds packets from a count on, and runs down no timer") {
+    Pair pair({.timeout = 1, .retry_count = 0});
+    const Rules rules(pair.own("pause us=60000000 nth=3 opcode=write"));
+    for (std::uint64_t id = 1; id <= 4; ++id)
+        pair.near.qp.write({}, {}, {.id = id}).check();
+    pair.near.succeed(1);
+    pair.near.succeed(2);
+    CHECK(host::eventually([&] { return rules.hits() == 2; }));
+    CHECK(rules.matched() == 2);
+    CHECK_FALSE(pair.near.device.next_event(100ms));
+    CHECK(pair.near.cq.poll().empty());
+    rules.clear();
+    pair.near.succeed(3);
+    pair.near.succeed(4);
+}
+
+TEST_CASE("the creation that is chosen fails, and no other") {
+    const host::SpareHca spare;
+    const auto device = softhca::Device::open(spare.name);
+    spare.set("fail_creation", "CQ  2\r\n");
+    CHECK(ERRNO_OF(softhca::CompletionQueue(device)) == 0);
+    CHECK(ERRNO_OF(softhca::ProtectionDomain(device)) == 0);
+    CHECK(ERRNO_OF(softhca::CompletionQueue(device)) == ENOMEM);
+    CHECK(ERRNO_OF(softhca::CompletionQueue(device)) == 0);
+    CHECK_THAT(host::read_file(control_file(spare.name, "fail_creation")),
+               Catch::Contains("\ncq created=3 failing=0\n"));
+    for (const char* text : {"cq", "cq -1", "dm 1", "cq 1 2"})
+        CHECK(ERRNO_OF(spare.set("fail_creation", text)) == EINVAL);
 }
 
 TEST_CASE("a rule takes the lanes of its own HCA only") {
@@ -130,11 +211,30 @@ TEST_CASE("a rule takes the lanes of its own HCA only") {
 }
 
 TEST_CASE("bad rules are refused, and the good ones beside them too") {
-    for (const std::string text :
-         {"\n", "lose", "drop ppm=1000001", "drop ppm=-1", "drop ppm", "drop ppm=", "drop nth=0",
-          "drop nth=1 ppm=1", "drop ppm=1 ppm=1", "drop us=1", "delay", "delay us=60000001",
-          "drop opcode=nak", "drop qp=0x1000000", "drop mad_class=256", "drop hits=1",
-          "drop\nlose"}) {
+    for (const std::string text : {"\n",
+                                   "lose",
+                                   "drop ppm=1000001",
+                                   "drop ppm=-1",
+                                   "drop ppm",
+                                   "drop ppm=",
+                                   "drop nth=0",
+                                   "drop nth=1 ppm=1",
+                                   "drop ppm=1 ppm=1",
+                                   "drop us=1",
+                                   "delay",
+                                   "delay us=60000001",
+                                   "drop opcode=nak",
+                                   "drop qp=0x1000000",
+                                   "drop mad_class=256",
+                                   "drop hits=1",
+                                   "drop last=1",
+                                   "drop nth=2 last=1",
+                                   "pause us=1",
+                                   "pause nth=1",
+                                   "drop for_us=0",
+                                   "count us=1",
+                                   "slow_paging us=1 peer=1",
+                                   "drop\nlose"}) {
         INFO(text);
         CHECK(ERRNO_OF(Rules(text)) == EINVAL);
         CHECK(host::read_file(control_file("softhca0", "faults")).empty());

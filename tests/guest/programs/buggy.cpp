@@ -126,6 +126,31 @@ struct Scenarios {
         return byte_at(plain, 0) != round;
     }
 
+    // Reads the target's data, and passes it on.
+    bool forward(int round, bool fence) {
+        fill(plain, round);
+        fill(source, 0);
+        sender.qp.batch()
+            .read(source.slice(0, size), plain.remote())
+            .write(source.slice(0, size), synced.remote(), {.id = request_id, .fence = fence})
+            .submit()
+            .check();
+        sender.next();
+        return byte_at(synced, 0) != round;
+    }
+
+    bool forward_unfenced(int round) { return forward(round, false); }
+    bool forward_fenced(int round) { return forward(round, true); }
+
+    // Keeps a key and a QP number beyond the life of their objects.
+    bool keep_numbers(int) {
+        const auto numbers = [&] {
+            const QueuePair qp(target.pd, {.send_cq = &target.cq, .receive_cq = &target.cq});
+            return std::pair(qp.number(), target.region().remote().rkey);
+        };
+        return numbers() == numbers();
+    }
+
     bool poll_last_byte(int round) {
         write(relaxed, round);
         await_byte(relaxed, size - 1, round);
@@ -181,6 +206,9 @@ int main(int argc, char** argv) try {
         {"deregister-early", &Scenarios::deregister_early},
         {"remap-source", &Scenarios::remap_source},
         {"remap-receive", &Scenarios::remap_receive},
+        {"forward-unfenced", &Scenarios::forward_unfenced},
+        {"forward-fenced", &Scenarios::forward_fenced},
+        {"keep-numbers", &Scenarios::keep_numbers},
         {"poll-last-byte", &Scenarios::poll_last_byte},
         {"poll-plain-flag", &Scenarios::poll_plain_flag},
         {"poll-dmasync-flag", &Scenarios::poll_dmasync_flag},

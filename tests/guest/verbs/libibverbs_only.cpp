@@ -234,3 +234,29 @@ TEST_CASE("ibv_reg_dmabuf_mr takes a dma-buf, and no other file") {
     CHECK(pair.a.run(write_wr(1, {pair.a.at(0, 4096)}, {0x5000'0000, region->rkey})) == success);
     CHECK(std::string_view(buffer.data(), 4096) == pattern(4096));
 }
+
+TEST_CASE("with checks on, an error completion has garbage wherever verbs allows") {
+    const bool checking = GENERATE(false, true);
+    const Pair pair{{Api::wr, Mode::doorbell}};
+    auto* const cq = unwrap(*pair.b.recv_cq);
+    const auto check = std::string(cq->context->device->ibdev_path) + "/device/check";
+    pair.b.receive(1);
+    pair.b.receive(2);
+    host::write_file(check, checking ? "on" : "off");
+    ibv_qp_attr attr{};
+    attr.qp_state = IBV_QPS_ERR;
+    CHECK(ibv_modify_qp(unwrap(*pair.b.qp), &attr, IBV_QP_STATE) == 0);
+    ibv_wc wc{};
+    CHECK(host::eventually([&] { return ibv_poll_cq(ibv_cq_ex_to_cq(cq), 1, &wc) == 1; }));
+    ibv_poll_cq_attr none{};
+    const bool started = host::eventually([&] { return ibv_start_poll(cq, &none) == 0; });
+    host::write_file(check, "off");
+    REQUIRE(started);
+
+    CHECK((wc.wr_id == 1 && cq->wr_id == 2));
+    CHECK((wc.status == IBV_WC_WR_FLUSH_ERR && wc.qp_num == unwrap(*pair.b.qp)->qp_num));
+    CHECK(((wc.opcode & IBV_WC_RECV) == 0) == checking);
+    CHECK((wc.byte_len != 0) == checking);
+    CHECK((ibv_wc_read_opcode(cq) != IBV_WC_RECV) == checking);
+    ibv_end_poll(cq);
+}

@@ -110,7 +110,15 @@ inline std::shared_ptr<Context> open_context(std::unique_ptr<Driver> driver, std
                                      context->page);
     if (error != 0)
         context->refuse(error, "open the queue file");
-    context->clock_offset = context->device_page().clock_offset;
+    const softhca_device_page& page = context->device_page();
+    context->clock_offset = page.clock_offset;
+    if (page.max_sge != 0)
+        context->limits = {.max_wr = page.max_qp_wr,
+                           .max_sge = page.max_sge,
+                           .max_cqe = page.max_cqe,
+                           .max_srq_wr = page.max_srq_wr,
+                           .max_srq_sge = page.max_sge,
+                           .max_rd_atomic = static_cast<std::uint8_t>(page.max_rd_atomic)};
     if (logs(Log::device))
         debug(Log::device, "{}: ABI {}.{}, features: {}", context->name, terms.abi_major,
               terms.abi_minor, feature_names(context->features));

@@ -131,13 +131,11 @@ public:
         Address address = detail::route_to(context, peer, path.port, path.gid_index);
         address.sl = path.sl;
         Mtu mtu = path.mtu;
-        std::uint8_t rd_atomic = path.rd_atomic;
-        if (context.adapter) {
+        const std::uint8_t rd_atomic = context.limits.lower_rd_atomic(path.rd_atomic);
+        if (context.adapter)
             mtu = std::min({mtu, peer.mtu, context.query_port(path.port).active_mtu});
-            rd_atomic = std::min(rd_atomic, context.limits.max_rd_atomic);
-        } else if (peer.mtu < Mtu::bytes_4096) {
+        else if (peer.mtu < Mtu::bytes_4096)
             mtu = std::min(mtu, peer.mtu);
-        }
         const bool responds = detail::responds(type());
         const bool requests = detail::requests(type());
         const auto only_if = [](bool applies, std::uint8_t value) {

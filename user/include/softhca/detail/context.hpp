@@ -65,6 +65,11 @@ struct Limits {
     std::uint32_t max_srq_wr = SOFTHCA_MAX_WR;
     std::uint32_t max_srq_sge = SOFTHCA_MAX_SGE;
     std::uint8_t max_rd_atomic = SOFTHCA_MAX_RD_ATOMIC;
+
+    /// The default fits any adapter. What is more than that is left to be refused.
+    std::uint8_t lower_rd_atomic(std::uint8_t wanted) const noexcept {
+        return wanted > SOFTHCA_MAX_RD_ATOMIC ? wanted : std::min(wanted, max_rd_atomic);
+    }
 };
 
 struct Context {

@@ -50,6 +50,9 @@ public:
 
     bool is_inherited() const noexcept { return context->maps_rings() && !mapped_in_.is_here(); }
 
+    /// With the lock held, after an error completion: whether its HCA had checks on.
+    bool is_checking() const noexcept { return mapped_in_.is_here() && target.ring.is_checking(); }
+
     /// Takes the lock for a series of polls, between which the thread may call other verbs.
     void start_batch() noexcept {
         lock.lock();

@@ -16,7 +16,8 @@ public:
         request.service_id = service;
         request.pkey_index = path.pkey_index;
         request.timeout_ms = cm_timeout(call.timeout);
-        request.offer = {path.rd_atomic, path.rd_atomic, path.retry_count, path.rnr_retry, 0};
+        const auto rd_atomic = Internals::state(device)->limits.lower_rd_atomic(path.rd_atomic);
+        request.offer = {rd_atomic, rd_atomic, path.retry_count, path.rnr_retry, 0};
         id_ = CmId::connect(device, qp, peer, request, call.data);
         greeting.peer = peer;
     }
@@ -66,8 +67,10 @@ private:
 
     /// Returns what the QP was given.
     softhca_cm_offer make_ready(QueuePair& qp, const PathOptions& path) const {
-        const softhca_cm_offer offer{std::min(path.rd_atomic, peer_.max_rd_atomic),
-                                     std::min(path.rd_atomic, peer_.max_dest_rd_atomic),
+        const auto rd_atomic =
+            Internals::state(qp)->context->limits.lower_rd_atomic(path.rd_atomic);
+        const softhca_cm_offer offer{std::min(rd_atomic, peer_.max_rd_atomic),
+                                     std::min(rd_atomic, peer_.max_dest_rd_atomic),
                                      path.retry_count, path.rnr_retry, 0};
         const auto if_rc = [&](std::uint8_t value) {
             return qp.type() == QpType::rc ? std::optional(value) : std::nullopt;

@@ -40,10 +40,9 @@ void encode_address(const Address& address, Path& path, Route& route) noexcept {
     path.sl = address.sl;
     path.src_path_bits = address.source_path_bits;
     path.is_global = address.global.has_value();
-    if constexpr (requires { path.port_num; }) {
-        path.static_rate = address.static_rate;
+    path.static_rate = address.static_rate;
+    if constexpr (requires { path.port_num; })
         path.port_num = address.port;
-    }
     if (address.global) {
         std::memcpy(route.dgid, address.global->dgid.bytes.data(), sizeof(route.dgid));
         route.flow_label = address.global->flow_label;

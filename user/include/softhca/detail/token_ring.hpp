@@ -91,6 +91,8 @@ public:
         return code == 0 || SOFTHCA_IS_TOKEN(peek(head())) ? 0 : static_cast<int>(code);
     }
 
+    bool is_checking() const noexcept { return load_relaxed(ring_.header().checking) != 0; }
+
     /// For a ring that the kernel has let go of.
     void set_error(int code) noexcept {
         store_release(ring_.header().error, static_cast<__u32>(code));
