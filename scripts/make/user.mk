@@ -78,7 +78,8 @@ $(PROVIDER_LINKS): | $(PROVIDER)
 	@ln -sfn $(notdir $(PROVIDER)) $@
 
 COMMAND_SOURCES := $(wildcard user/tools/*.cpp)
-$(eval $(call program,$(BUILD)/bin/softhca,command,$(COMMAND_SOURCES),-lfmt -lmnl -lsodium))
+$(eval $(call program,$(BUILD)/bin/softhca,command,$(COMMAND_SOURCES), \
+	-lfmt -lmnl -lsodium -lyaml-cpp))
 
 # The command looks for the guest runner where an installation has it.
 $(BUILD)/bin/softhca: | $(BUILD)/share/softhca/scripts

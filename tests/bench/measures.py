@@ -18,6 +18,7 @@ from functools import partial
 from pathlib import Path
 
 import bring_up
+import timed
 
 MIB = 1 << 20
 ADDRESS = "192.0.2.1"
@@ -87,13 +88,13 @@ def perftest_value(run: Callable[[], str], column: int) -> float:
     sys.exit("perftest cannot calibrate its clock; this machine is too busy")
 
 
-def perftest(program: str, size: int, column: int, subject: str) -> float:
+def perftest(program: str, size: int, column: int, subject: str, count: int = 0) -> float:
     """The program may come with options."""
     # Enough to last some tenths of a second at the subject's speed.
     most, volume = {"direct": (400_000, 1024), "engine": (60_000, 512)}.get(subject, (15_000, 64))
     if program.endswith("lat"):
         most, volume = most // 4, volume // 4
-    count = max(20, min(most, volume * MIB // size))
+    count = count or max(20, min(most, volume * MIB // size))
     command = [*setting(subject), *program.split(), "-F", "-n", str(count)]
     command += [] if "atomic" in program else ["-s", str(size)]
     command += ["-R"] if subject == "siw" else []
@@ -164,6 +165,20 @@ def limit(what: str) -> float:
     return float(output_of(["memory_limits", what], "0,1"))
 
 
+def timed_rate(subject: str) -> float:
+    """As a percentage of the link's."""
+    with timed.timed(f"softhca1 --rate {timed.MEGABITS}Mb/s"):
+        megabits = perftest("ib_write_bw", MIB, 3, subject, 100) * MIB * 8 / 1e6
+    return 100 * megabits / timed.MEGABITS
+
+
+def timed_latency(subject: str) -> float:
+    """Beyond the engine's own, as a percentage of the link's."""
+    own = latency("ib_send_lat", 8, subject)
+    with timed.timed(f"softhca1 --latency {timed.LATENCY_US}us"):
+        return 100 * (perftest("ib_send_lat", 8, 4, subject, 1000) - own) / timed.LATENCY_US
+
+
 def measures() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
     """Each one's name, the subjects that it applies to, and how it is taken."""
     everyone = SOFTHCA + PEERS
@@ -198,7 +213,13 @@ def measures() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
 
 
 def fabrics() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
-    """These replace the HCAs, so they run last."""
+    """These change the subnet, so they run last."""
+    yield "timed rate", ["engine"], timed_rate
+    yield "timed latency", ["engine"], timed_latency
+    for sender in ("softhca0", "softhca2"):
+        yield f"timed share of {sender}", ["engine"], partial(timed.incast, sender)
+    for name, sl in {"alone": None, "same VL": 0, "own VL": 1}.items():
+        yield f"timed victim, {name}", ["engine"], partial(timed.victim, sl)
     yield "memory of a CA", ["engine"], bring_up.kib_for_each_ca
     for nodes in bring_up.HOSTS:
         yield f"bring-up {nodes}", ["engine", "ibsim"], partial(bring_up.seconds, nodes)

@@ -82,6 +82,18 @@ ROWS = [
     Row("Each of 10,000 QPs (% of each of 1,000)", "scale qps", SCALE_TARGETS),
     Row("Each of 100,000 MRs (% of each of 10,000)", "scale regions", SCALE_TARGETS),
     Row("1 GiB in one message (% of its CPU time in ten)", "scale message", SCALE_TARGETS),
+    *(
+        Row(title, f"timed {measure}", (None, None))
+        for title, measure in (
+            ("Timed link of 400 Mb/s: `ib_write_bw` (% of that)", "rate"),
+            ("Timed link of 500 µs: what it adds to `ib_send_lat` (% of that)", "latency"),
+            ("Two senders into one timed port: the first (% of its rate)", "share of softhca0"),
+            ("Two senders into one timed port: the second (% of its rate)", "share of softhca2"),
+            ("A flow alone (% of its link's rate)", "victim, alone"),
+            ("Beside a congested flow, on its VL (%)", "victim, same VL"),
+            ("Beside a congested flow, on a VL of its own (%)", "victim, own VL"),
+        )
+    ),
     Row("From a file of 600 nodes to SUBNET UP (s)", "bring-up 600", (None, ("ibsim", 1))),
     Row("From a file of 5,000 nodes to SUBNET UP (s)", "bring-up 5000", (None, ("ibsim", 1))),
     Row("Kernel memory for each simulated CA (KiB)", "memory of a CA", (None, None)),

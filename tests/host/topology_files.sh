@@ -1,6 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
 # Topology files: the generators, each form that loads, and what is refused. No module is needed.
+# timeout: 900
 # shellcheck source=tests/guest/lib.sh
 . "$(dirname "$0")/../guest/lib.sh"
 "$top/scripts/build" command >&2

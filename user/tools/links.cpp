@@ -8,16 +8,16 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
+#include "interruptions.hpp"
+#include "link_settings.hpp"
 #include "subnet.hpp"
 #include "table.hpp"
 
 namespace softhca::tools {
 namespace {
 
-using namespace std::literals;
 using Json = nlohmann::json;
 
-constexpr std::array states{"up"sv, "down"sv};
 #define COUNTER_NAME(id, name, bits) std::string_view(name),
 constexpr std::array counters{SOFTHCA_PORT_COUNTER_LIST(COUNTER_NAME)};
 #undef COUNTER_NAME
@@ -37,21 +37,34 @@ Numbers parse_counters(const std::string& text) {
     return values;
 }
 
-void put_changes(Request& request, const Options& options) {
-    if (const auto state = option(options, "state"))
-        request.number<std::uint8_t>(SOFTHCA_A_CUT,
-                                     parse_choice("state", *state, states) == "down" ? 1 : 0);
-    if (const auto width = option(options, "width"))
-        request.number(SOFTHCA_A_WIDTH, parse_link_choice("width", *width, link_widths));
-    if (const auto speed = option(options, "speed"))
-        request.number(SOFTHCA_A_SPEED, parse_link_choice("speed", *speed, link_speeds));
-    if (const auto mtu = option(options, "mtu"))
-        request.number(SOFTHCA_A_MTU, parse_link_choice("mtu", *mtu, link_mtus));
-    if (const auto given = option(options, "counter"))
-        request.nest(SOFTHCA_A_COUNTERS, [&] {
-            for (const auto& [counter, value] : parse_counters(*given))
-                request.number(SOFTHCA_A_FIRST_COUNTER + counter, value);
-        });
+void change_links(const Topology& topology, const std::vector<Place>& places,
+                  const Numbers& settings, const Numbers& values = {}) {
+    if (settings.empty() && values.empty())
+        return;
+    for (const Place& place : places) {
+        Request request = link_request(topology, place, settings);
+        if (!values.empty())
+            request.nest(SOFTHCA_A_COUNTERS, [&] {
+                for (const auto& [counter, value] : values)
+                    request.number(SOFTHCA_A_FIRST_COUNTER + counter, value);
+            });
+        request.send("change the link");
+    }
+}
+
+/// Returns the signal that cut it short, or 0.
+int flap_links(const Topology& topology, const std::vector<Place>& places, const Flap& flap) {
+    Interruptions interruptions;
+    const auto plug = [&] { change_links(topology, places, {{SOFTHCA_A_CUT, 0}}); };
+    int signal = 0;
+    for (std::uint64_t round = 1; round <= flap.count && signal == 0; ++round) {
+        change_links(topology, places, {{SOFTHCA_A_CUT, 1}});
+        signal = interruptions.wait(flap.down).signal;
+        plug();
+        if (signal == 0 && round < flap.count)
+            signal = interruptions.wait(flap.up).signal;
+    }
+    return signal;
 }
 
 /// As sysfs writes it.
@@ -80,32 +93,79 @@ Json describe_link(const Topology& topology, const Place& place) {
               {"width", link_choice(port.limits.width, link_widths).name},
               {"speed", link_choice(port.limits.speed, link_speeds).name},
               {"mtu", static_cast<unsigned>(link_choice(port.limits.mtu, link_mtus).worth)},
-              {"rate", port.rate()}};
+              {"rate", port.rate()},
+              {"timed", !port.timing.empty()}};
+    if (!port.timing.empty())
+        link.update({{"bits_per_second", port.timing.at(SOFTHCA_A_ACTIVE_RATE)},
+                     {"auto_rate", port.timing.at(SOFTHCA_A_RATE) == 0},
+                     {"latency_ns", port.timing.at(SOFTHCA_A_LATENCY)},
+                     {"jitter_ns", port.timing.at(SOFTHCA_A_JITTER)},
+                     {"scale", port.timing.at(SOFTHCA_A_SCALE)}});
     for (const auto& [counter, value] : port.counters)
         if (counter < counters.size())
             link["counters"][std::string(counters.at(counter))] = value;
     return link;
 }
 
-void print_links(const Topology& topology, const Selection& chosen, bool with_counters) {
-    const Node& node = topology.nodes[chosen.node];
-    Table table{{node.is_switch() ? "PORT" : "HCA", "LINK", "STATE", "WIDTH", "SPEED", "MTU"}};
-    if (with_counters)
-        table = {{"PORT", "COUNTER", "VALUE"}};
+std::vector<std::string> timing_cells(const Numbers& timing) {
+    if (timing.empty())
+        return {"-", "-", "-"};
+    return {format_bit_rate(timing.at(SOFTHCA_A_ACTIVE_RATE)),
+            format_span(std::chrono::nanoseconds(timing.at(SOFTHCA_A_LATENCY))),
+            format_span(std::chrono::nanoseconds(timing.at(SOFTHCA_A_JITTER)))};
+}
 
-    for (const std::size_t number : chosen.ports) {
-        const Json link = describe_link(topology, {chosen.node, number});
-        const std::string name = topology.name({chosen.node, number});
-        if (!with_counters) {
-            table.push_back({name, link["link"], link["state"], link["width"], link["speed"],
-                             link["mtu"].dump()});
-            continue;
-        }
-        for (const auto& [counter, value] : node.ports[number].counters)
-            if (counter < counters.size() && (value != 0 || chosen.ports.size() == 1))
-                table.push_back({name, std::string(counters.at(counter)), std::to_string(value)});
+void print_links(const Topology& topology, const std::vector<Place>& places) {
+    const bool switches = std::ranges::any_of(
+        places, [&](const Place& place) { return topology.nodes[place.node].is_switch(); });
+    const bool timed = std::ranges::any_of(
+        places, [&](const Place& place) { return !topology.at(place).timing.empty(); });
+    Table table{{switches ? "PORT" : "HCA", "LINK", "STATE", "WIDTH", "SPEED", "MTU"}};
+    if (timed)
+        table.back().insert(table.back().end(), {"RATE", "LATENCY", "JITTER"});
+
+    for (const Place& place : places) {
+        const Json link = describe_link(topology, place);
+        table.push_back({topology.name(place), link["link"], link["state"], link["width"],
+                         link["speed"], link["mtu"].dump()});
+        if (timed)
+            std::ranges::copy(timing_cells(topology.at(place).timing),
+                              std::back_inserter(table.back()));
     }
     print_table(table);
+}
+
+void print_counters(const Topology& topology, const std::vector<Place>& places) {
+    Table table{{"PORT", "COUNTER", "VALUE"}};
+    for (const Place& place : places)
+        for (const auto& [counter, value] : topology.at(place).counters)
+            if (counter < counters.size() && (value != 0 || places.size() == 1))
+                table.push_back({topology.name(place), std::string(counters.at(counter)),
+                                 std::to_string(value)});
+    print_table(table);
+}
+
+void show_links(Topology topology, const std::vector<Place>& places, const Options& options) {
+    for (const Place& place : places)
+        if (topology.at(place).counters.empty())
+            read_counters(topology.nodes[place.node]);
+    const bool all = topology.means_all(options.at("name"));
+
+    if (options.contains("json")) {
+        Json links = Json::array();
+        for (const Place& place : places)
+            links.push_back(describe_link(topology, place));
+        const bool many = all || places.size() > 1 ||
+                          (topology.nodes[places.front().node].is_switch() &&
+                           topology.select(options.at("name"), option(options, "port")).whole);
+        print_json(many ? links : links.front());
+    } else if (options.contains("counters")) {
+        print_counters(topology, places);
+    } else {
+        print_links(topology, places);
+        if (const auto scale = all ? read_scale() : 1; scale != 1)
+            fmt::print("The scale is {}.\n", scale);
+    }
 }
 
 void print_tree(const Topology& topology, std::size_t index) {
@@ -187,31 +247,22 @@ Json describe_subnet(const Topology& topology) {
 
 } // namespace
 
-void link(const Options& options) {
+int link(const Options& options) {
     Topology topology = read_subnet();
-    const Selection chosen = topology.select(options.at("name"), option(options, "port"));
-    Node& node = topology.nodes[chosen.node];
+    const std::vector<Place> places = choose_links(topology, options);
+    const LinkChange change = parse_link_change(options);
+    const auto counter = option(options, "counter");
 
-    const bool changes =
-        std::ranges::any_of(std::array{"state", "width", "speed", "mtu", "counter"},
-                            [&](const char* name) { return options.contains(name); });
-    for (std::size_t at = 0; changes && at < chosen.ports.size(); ++at) {
-        Request request = port_request(SOFTHCA_CMD_SET_PORT, node, chosen.ports[at]);
-        put_changes(request, options);
-        request.send("change the link");
-    }
-    if (changes && !options.contains("json") && !options.contains("counters"))
-        return;
+    change_links(topology, places, change.settings, counter ? parse_counters(*counter) : Numbers{});
+    if (change.scale)
+        write_scale(*change.scale);
+    if (const int signal = change.flap ? flap_links(topology, places, *change.flap) : 0)
+        return status_signalled + signal;
 
-    read_counters(node);
-    if (!options.contains("json")) {
-        print_links(topology, chosen, options.contains("counters"));
-        return;
-    }
-    Json links = Json::array();
-    for (const std::size_t number : chosen.ports)
-        links.push_back(describe_link(topology, {chosen.node, number}));
-    print_json(links.size() > 1 || (chosen.whole && node.is_switch()) ? links : links.front());
+    const bool changes = !change.settings.empty() || counter || change.scale || change.flap;
+    if (!changes || options.contains("json") || options.contains("counters"))
+        show_links(std::move(topology), places, options);
+    return 0;
 }
 
 void show_topology(bool json) {

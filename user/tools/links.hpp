@@ -6,9 +6,9 @@
 
 namespace softhca::tools {
 
-/// Takes name, and perhaps port. Applies state, width, speed, mtu and counter, if all are valid.
-/// With none of those, or with json or counters, it shows the links.
-void link(const Options& options);
+/// Takes name, and perhaps port. Applies state, counter and link_parameters(), if all are valid.
+/// With none of those, or with json or counters, it shows the links. Returns the exit status.
+int link(const Options& options);
 void show_topology(bool json);
 
 /// What --counter takes, for the help text.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 // The grammar of the softhca command. A group of subcommands does its work in a file of its own,
-// and is declared by one function here: CLI11 is slow to compile, so no other file includes it.
+// and is declared by one function here or by a table (grammar.hpp): CLI11 is slow to compile, so no
+// other file includes it.
 #include <algorithm>
 #include <cstdio>
 #include <functional>
@@ -21,11 +22,14 @@
 #include "checks.hpp"
 #include "doctor.hpp"
 #include "faults.hpp"
+#include "grammar.hpp"
 #include "graph.hpp"
 #include "hcas.hpp"
 #include "help_layout.hpp"
+#include "link_settings.hpp"
 #include "links.hpp"
 #include "net.hpp"
+#include "rules.hpp"
 #include "run.hpp"
 #include "shapes.hpp"
 #include "subnet.hpp"
@@ -100,6 +104,15 @@ CLI::Option* add_switch(CLI::App* command, const char* name, const char* help) {
     return command->add_flag(name)->description(help)->disable_flag_override();
 }
 
+void add_parameters(CLI::App* command, const Parameters& parameters) {
+    for (const auto& [name, type, help, required] : parameters) {
+        auto* added = type ? add_value(command, name, type, help) : add_switch(command, name, help);
+        added->required(required);
+        if (type && type[0] == '[')
+            added->expected(0, 1);
+    }
+}
+
 /// Has the command call `action` with what it was given. Positionals are named in lower case.
 void on_run(CLI::App* command, const std::function<void(const Options&)>& action) {
     command->callback([command, action] {
@@ -125,24 +138,27 @@ void add_rate(CLI::App* command) {
     add_value(command, "--speed", "SPEED", "SDR, DDR, QDR, FDR10, FDR, EDR, HDR or NDR");
 }
 
-void declare_link_command(CLI::App& app) {
-    auto* command = add_command(app, "link", "Show a link, pull its cable, or limit it",
+void declare_link_command(CLI::App& app, int& status) {
+    auto* command = add_command(app, "link", "Show a link, pull its cable, limit it, or time it",
                                 "  softhca link softhca0 down\n"
                                 "  softhca link softhca0 up --width 1x --speed SDR --mtu 1024\n"
                                 "  softhca link spine0 down\n"
+                                "  softhca link softhca0 flap --down 200ms --up 2s --count 5\n"
+                                "  softhca link softhca0 --rate 400Mb/s --latency 500us\n"
+                                "  softhca link all --timed on --scale 100\n"
                                 "  softhca link leaf1:3 --counter SymbolErrorCounter=120\n"
                                 "  softhca link softhca0 --json\n\nCounters: " +
                                     counter_names());
-    add_ports(command, "An HCA, or any node's id, GUID or description")->required();
-    add_value(command, "STATE", "TEXT", "up or down");
-    add_rate(command);
-    add_value(command, "--mtu", "BYTES", "256, 512, 1024, 2048 or 4096");
+    add_ports(command, "An HCA; any node's id, GUID or description; all for every link")
+        ->required();
+    add_value(command, "STATE", "TEXT", "up, down or flap");
+    add_parameters(command, link_parameters());
     add_value(command, "--counter", "NAME=VALUE", "Set a port counter. May be repeated")
         ->delimiter(',')
         ->multi_option_policy(CLI::MultiOptionPolicy::Join);
     add_switch(command, "--counters", "Print the port counters");
     add_switch(command, "--json", "Print the link and its counters as JSON");
-    on_run(command, link);
+    on_run(command, [&status](const Options& options) { status = link(options); });
 }
 
 void declare_generators(CLI::App& topo) {
@@ -264,29 +280,6 @@ void declare_cable_commands(CLI::App& app) {
     on_run(remove, remove_cables);
 }
 
-void declare_fault_options(CLI::App* add) {
-    add_value(add, "--drop", "[RATE]", "Lose packets")->expected(0, 1);
-    add_value(add, "--duplicate", "[RATE]", "Deliver packets twice")->expected(0, 1);
-    add_value(add, "--reorder", "[RATE]", "Let the next packet overtake")->expected(0, 1);
-    add_value(add, "--corrupt", "[RATE]", "Flip a bit, so that the ICRC fails")->expected(0, 1);
-    add_value(add, "--delay", "TIME", "Deliver packets late, as in 10ms or 10000us");
-    add_value(add, "--slow-paging", "TIME", "Add this to each page fault of on-demand memory");
-    add_value(add, "--rate", "RATE", "For faults without their own, as in 5% or 0.05 (100%)");
-    add_value(add, "--nth", "N", "Hit only the N-th packet that matches");
-    add_value(add, "--seed", "N", "Chooses the packets that a rate hits (0)");
-    add_value(add, "--wait", "TIME", "How long a packet waits to be overtaken (10ms)");
-    add_value(add, "--direction", "tx|rx", "Only what the port sends, or receives");
-    add_value(add, "--qp", "QP", "Only packets from or to this QP");
-    add_value(add, "--opcode", "OPCODE", "Only packets of this operation");
-    add_value(add, "--mad-class", "CLASS", "Only MADs of this class");
-
-    add_value(add, "--fail-qp", "QP", "Move a QP to the error state, now");
-    add_value(add, "--overrun-send-cq", "QP", "Overrun the send CQ of a QP, now");
-    add_value(add, "--overrun-recv-cq", "QP", "Overrun the receive CQ of a QP, now");
-    add_switch(add, "--fatal", "Fail the HCA until it is removed");
-    add_value(add, "--fail-registration", "N", "Fail the N-th memory registration from now");
-}
-
 void declare_fault_commands(CLI::App& app) {
     auto* fault = add_command(app, "fault", "Break packets, queues and HCAs on purpose",
                               "  softhca fault add softhca0 --drop 5% --seed 1\n"
@@ -298,11 +291,13 @@ void declare_fault_commands(CLI::App& app) {
                             "  softhca fault add softhca0 --drop 5% --reorder 0.01 --seed 1\n"
                             "  softhca fault add softhca0 --delay 10ms --rate 50% --qp 17\n"
                             "  softhca fault add softhca0 --drop --nth 1 --mad-class cm\n"
+                            "  softhca fault add all --drop --nth 1-3 --cm-message rep\n"
+                            "  softhca fault add softhca0 --drop --peer softhca1 --for 2s\n"
                             "  softhca fault add leaf0:5 --corrupt 1%\n"
                             "  softhca fault add softhca0 --fail-qp 17\n\n" +
                                 filter_names());
-    add_ports(add, "An HCA, or any node's id, GUID or description")->required();
-    declare_fault_options(add);
+    add_ports(add, "An HCA; any node's id, GUID or description; all for every HCA")->required();
+    add_parameters(add, fault_parameters());
     on_run(add, add_fault);
 
     auto* list = add_command(*fault, "list", "List the faults, with their hit counts",
@@ -379,6 +374,31 @@ std::span<char*> program_arguments(std::span<char*> words) {
     return words.subspan(std::min(program + 1, words.size()));
 }
 
+/// For a tabled subcommand that runs a program, "--" and all that follows it, for the same reason.
+std::span<char*> trailing_command(std::span<char*> words) {
+    for (const Subcommand& subcommand : tabled_subcommands())
+        if (subcommand.runs_program && words.size() > 1 && normalised(words[1]) == subcommand.name)
+            return {std::ranges::find(words, std::string_view("--")), words.end()};
+    return {};
+}
+
+void declare_tabled_commands(CLI::App& app, std::span<char*> trailing, int& status) {
+    const CommandLine program(trailing.begin() + (trailing.empty() ? 0 : 1), trailing.end());
+    for (const Subcommand& subcommand : tabled_subcommands()) {
+        auto* command = add_command(app, subcommand.name, subcommand.summary, subcommand.examples);
+        add_parameters(command, subcommand.parameters);
+        if (subcommand.runs_program)
+            add_value(command, "PROGRAM", "TEXT", "After --: what to run, and its arguments")
+                ->expected(0, CLI::detail::expected_max_vector_size)
+                ->each([](const std::string&) {
+                    throw CLI::ValidationError("write -- before the command");
+                });
+        on_run(command, [action = subcommand.action, program, &status](const Options& options) {
+            status = action(options, program);
+        });
+    }
+}
+
 /// Sets `status` to what the command is to exit with.
 void declare_host_commands(CLI::App& app, std::span<char*> arguments, int& status) {
     auto* launch = add_command(
@@ -428,21 +448,25 @@ int run(int argc, char** argv) {
     app.require_subcommand(0, 1);
     app.ignore_case();
     app.set_version_flag("--version", version);
+    int status = 0;
     declare_hca_commands(app);
-    declare_link_command(app);
+    declare_link_command(app, status);
     declare_topology_commands(app);
     declare_cable_commands(app);
     declare_fault_commands(app);
     declare_check_commands(app);
     declare_watching_commands(app);
-    int status = 0;
-    const auto arguments = program_arguments({argv, static_cast<std::size_t>(argc)});
+    const std::span words(argv, static_cast<std::size_t>(argc));
+    const auto trailing = trailing_command(words);
+    declare_tabled_commands(app, trailing, status);
+    const auto arguments = program_arguments(words);
     declare_host_commands(app, arguments, status);
     app.add_subcommand("vm", "Run a command, or a shell, in a QEMU guest that has softhca loaded");
 
-    refuse_empty_rates({argv, static_cast<std::size_t>(argc) - arguments.size()});
+    const auto ours = words.first(words.size() - arguments.size() - trailing.size());
+    refuse_empty_rates(ours);
     try {
-        app.parse(argc - static_cast<int>(arguments.size()), argv);
+        app.parse(static_cast<int>(ours.size()), argv);
     } catch (const CLI::ParseError& error) {
         return app.exit(error) == 0 ? 0 : exit_usage;
     }

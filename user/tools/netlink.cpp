@@ -172,6 +172,11 @@ void Request::send(std::string_view action, const Causes& causes) {
                                              error == EPERM ? "; run as root" : ""));
 }
 
+void Request::ask(const std::function<void(const Attributes&)>& take) {
+    if (const int error = exchange(family(), NLM_F_ACK, take).first; error != 0)
+        throw std::system_error(error, std::generic_category(), "cannot read the subnet");
+}
+
 void Request::dump(const std::function<void(const Attributes&)>& take) {
     if (const int error = exchange(family(), NLM_F_DUMP, take).first; error != 0)
         throw std::system_error(error, std::generic_category(), "cannot read the subnet");

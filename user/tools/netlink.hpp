@@ -58,6 +58,8 @@ public:
 
     /// Throws "cannot ACTION: ...", or the one of `causes` that fits.
     void send(std::string_view action, const Causes& causes = {});
+    /// For a command that has one answer.
+    void ask(const std::function<void(const Attributes&)>& take);
     void dump(const std::function<void(const Attributes&)>& take);
 
 private:

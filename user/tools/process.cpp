@@ -3,7 +3,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -25,21 +24,8 @@ namespace softhca::tools {
 namespace {
 
 constexpr int status_cannot_execute = 126;
-constexpr int status_signalled = 128;
 
-/// Returns an errno.
-int spawn(pid_t& child, CommandLine command, const posix_spawn_file_actions_t* actions,
-          const posix_spawnattr_t* attributes) {
-    std::vector<char*> words;
-    for (auto& word : command)
-        words.push_back(word.data());
-    words.push_back(nullptr);
-    // If our parent left SIGCHLD ignored, the child's status would be thrown away.
-    std::signal(SIGCHLD, SIG_DFL);
-    return ::posix_spawnp(&child, words.front(), actions, attributes, words.data(), environ);
-}
-
-/// The same for a system tool.
+/// As spawn(), for a system tool.
 int spawn_tool(pid_t& child, CommandLine command, const posix_spawn_file_actions_t* actions,
                const posix_spawnattr_t* attributes) {
     const std::string name = command.front();
@@ -51,16 +37,6 @@ int spawn_tool(pid_t& child, CommandLine command, const posix_spawn_file_actions
             break;
     }
     return error;
-}
-
-Outcome not_started(const std::string& program, int error) {
-    return {error == ENOENT ? status_not_found : status_cannot_execute, "",
-            fmt::format("cannot run '{}': {}", program, std::strerror(error))};
-}
-
-int shell_status(int wait_status) {
-    return WIFSIGNALED(wait_status) ? status_signalled + WTERMSIG(wait_status)
-                                    : WEXITSTATUS(wait_status);
 }
 
 /// Unlike a pipe, it takes any amount of output while nobody reads.
@@ -79,6 +55,27 @@ private:
 };
 
 } // namespace
+
+int spawn(pid_t& child, CommandLine command, const posix_spawn_file_actions_t* actions,
+          const posix_spawnattr_t* attributes) {
+    std::vector<char*> words;
+    for (auto& word : command)
+        words.push_back(word.data());
+    words.push_back(nullptr);
+    // If our parent left SIGCHLD ignored, the child's status would be thrown away.
+    std::signal(SIGCHLD, SIG_DFL);
+    return ::posix_spawnp(&child, words.front(), actions, attributes, words.data(), environ);
+}
+
+Outcome not_started(const std::string& program, int error) {
+    return {error == ENOENT ? status_not_found : status_cannot_execute, "",
+            fmt::format("cannot run '{}': {}", program, std::strerror(error))};
+}
+
+int shell_status(int wait_status) {
+    return WIFSIGNALED(wait_status) ? status_signalled + WTERMSIG(wait_status)
+                                    : WEXITSTATUS(wait_status);
+}
 
 Outcome try_tool(CommandLine command) {
     const std::string name = command.front();

@@ -2,6 +2,7 @@
 // Running other programs.
 #pragma once
 
+#include <spawn.h>
 #include <sys/types.h>
 
 #include <functional>
@@ -14,6 +15,7 @@ namespace softhca::tools {
 using CommandLine = std::vector<std::string>;
 
 inline constexpr int status_not_found = 127;
+inline constexpr int status_signalled = 128;
 
 struct Outcome {
     /// As a shell gives it: 126 or 127 if the program did not start, 128 plus a fatal signal.
@@ -21,6 +23,12 @@ struct Outcome {
     std::string output;
     std::string errors;
 };
+
+/// Starts a program that is on the PATH. Returns an errno.
+int spawn(pid_t& child, CommandLine command, const posix_spawn_file_actions_t* actions,
+          const posix_spawnattr_t* attributes);
+Outcome not_started(const std::string& program, int error);
+int shell_status(int wait_status);
 
 /// Runs a system tool, which may be in an sbin directory that is not on the user's PATH.
 Outcome try_tool(CommandLine command);

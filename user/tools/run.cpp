@@ -23,10 +23,6 @@ namespace {
 
 using Variables = std::map<std::string, std::string>;
 
-void note(const std::string& text) {
-    fmt::print(stderr, "softhca: {}\n", printable(text));
-}
-
 /// Each of these stacks prefers shared memory within a host, and falls back to it in silence.
 Variables transport_variables() {
     Variables variables{

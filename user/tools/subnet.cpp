@@ -40,6 +40,11 @@ void read_port(const Attributes& reply, Port& port) {
     port.state = reply.number<Byte>(SOFTHCA_A_STATE);
     port.cut = reply.number(SOFTHCA_A_CUT) != 0;
 
+    port.timing.clear();
+    if (reply.number(SOFTHCA_A_TIMED) != 0)
+        for (unsigned type = SOFTHCA_A_TIMED; type <= SOFTHCA_A_SCALE; ++type)
+            port.timing[type] = reply.number(type);
+
     port.rules.clear();
     for (const Attributes& nest : reply.nests(SOFTHCA_A_RULE)) {
         Numbers& rule = port.rules.emplace_back();
@@ -49,6 +54,12 @@ void read_port(const Attributes& reply, Port& port) {
     for (const Attributes& nest : reply.nests(SOFTHCA_A_COUNTERS))
         for (const unsigned type : nest.types())
             port.counters[type - SOFTHCA_A_FIRST_COUNTER] = nest.number(type);
+}
+
+void read_ports_by(Request request, Node& node) {
+    request.number(SOFTHCA_A_NODE, node.guid).dump([&](const Attributes& reply) {
+        read_port(reply, node.ports.at(reply.number<std::size_t>(SOFTHCA_A_PORT)));
+    });
 }
 
 void put_node(Request& request, const Node& node) {
@@ -98,13 +109,12 @@ Topology read_subnet() {
     return topology;
 }
 
+void read_ports(Node& node) {
+    read_ports_by(Request(SOFTHCA_CMD_GET_PORTS), node);
+}
+
 void read_counters(Node& node) {
-    Request(SOFTHCA_CMD_GET_PORTS)
-        .number(SOFTHCA_A_NODE, node.guid)
-        .flag(SOFTHCA_A_DETAIL)
-        .dump([&](const Attributes& reply) {
-            read_port(reply, node.ports.at(reply.number<std::size_t>(SOFTHCA_A_PORT)));
-        });
+    read_ports_by(Request(SOFTHCA_CMD_GET_PORTS).flag(SOFTHCA_A_DETAIL), node);
 }
 
 void replace_subnet(const Topology& topology) {

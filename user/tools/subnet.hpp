@@ -9,7 +9,9 @@ namespace softhca::tools {
 
 /// Every node, port, cable and rule. It is no snapshot, if nodes come and go meanwhile.
 Topology read_subnet();
-/// Reads one node's ports again, and their counters.
+/// Reads one node's ports again.
+void read_ports(Node& node);
+/// The same, with their counters.
 void read_counters(Node& node);
 void replace_subnet(const Topology& topology);
 

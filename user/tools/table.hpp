@@ -29,6 +29,11 @@ inline std::string printable(std::string_view text) {
     return plain;
 }
 
+/// A remark on standard error. It is no failure if nobody reads that.
+inline void note(std::string_view text) {
+    std::fputs(fmt::format("softhca: {}\n", printable(text)).c_str(), stderr);
+}
+
 /// Writes a JSON value in ASCII, whatever its strings hold. An `indent` of -1 makes one line.
 template <class Json>
 void print_json(const Json& value, int indent = 2) {

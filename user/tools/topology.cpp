@@ -179,4 +179,21 @@ Selection Topology::select(const std::string& text, const std::optional<std::str
     return selection;
 }
 
+bool Topology::means_all(std::string_view text) const {
+    return normalised(text) == "all" && !find(text);
+}
+
+std::vector<Selection> Topology::select_many(const std::string& text,
+                                             const std::optional<std::string>& port) const {
+    if (!means_all(text))
+        return {select(text, port)};
+    std::vector<Selection> selections;
+    for (const Node& node : nodes)
+        if (!node.hca.empty())
+            selections.push_back(select(node.hca, port));
+    if (selections.empty())
+        throw std::runtime_error("there is no HCA; create one with 'softhca add'");
+    return selections;
+}
+
 } // namespace softhca::tools

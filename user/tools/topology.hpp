@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <compare>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -53,14 +54,14 @@ struct Limits {
 struct Place {
     std::size_t node = 0;
     std::size_t port = 0;
-    bool operator==(const Place&) const = default;
+    auto operator<=>(const Place&) const = default;
     /// Either end of a cable can stand for it, and this picks one.
     bool is_before(const Place& other) const {
         return node != other.node ? node < other.node : port < other.port;
     }
 };
 
-/// Values by enum softhca_rule_attribute, or by enum softhca_port_counter.
+/// Values by one of the enums of softhca/control.h.
 using Numbers = std::map<unsigned, std::uint64_t>;
 
 struct Port {
@@ -74,6 +75,8 @@ struct Port {
     std::uint8_t state = 0;
     bool cut = false;
     Limits active{};
+    /// Of a timed link only: its attributes from SOFTHCA_A_TIMED to SOFTHCA_A_SCALE.
+    Numbers timing{};
     std::vector<Numbers> rules{};
     Numbers counters{};
 
@@ -143,6 +146,11 @@ struct Topology {
     /// Takes NODE or NODE:PORT, and perhaps the port as an option. Throws if there is none.
     /// Another host stands for this end of the cable to it.
     Selection select(const std::string& text, const std::optional<std::string>& port) const;
+    /// Whether it is the word "all", and no node has that name.
+    bool means_all(std::string_view text) const;
+    /// As select(), but "all" gives every HCA.
+    std::vector<Selection> select_many(const std::string& text,
+                                       const std::optional<std::string>& port) const;
 };
 
 } // namespace softhca::tools

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// Topologies as text: docs/topologies.md describes the forms.
+// Topologies as text: docs/guide/topologies.md describes the forms.
 #pragma once
 
 #include <string>

@@ -255,7 +255,8 @@ private:
 
     /// The listing has only port GUIDs. Those of one CA count up from its node GUID.
     Place place_of(const Listed& listed, std::string_view description) {
-        Node node{.type = listed.type, .guid = listed.guid, .description = std::string(description)};
+        Node node{
+            .type = listed.type, .guid = listed.guid, .description = std::string(description)};
         node.ports.resize(2);
         const std::string key =
             node.is_switch() ? node.usual_id()

@@ -40,7 +40,7 @@ optimises() {
 
 plan 5
 check "the newest compilers and libraries install" conda_install "$newest" \
-    gxx_linux-64=16 clangxx=23 fmt=12 cli11 libsodium nlohmann_json rdma-core
+    gxx_linux-64=16 clangxx=23 fmt=12 cli11 libsodium nlohmann_json rdma-core yaml-cpp
 check "the newest GCC and fmt" compiles "${newest_gcc[@]}"
 check "the same with optimisation" optimises "${newest_gcc[@]}"
 check "the newest Clang and fmt" compiles "$newest/bin/clang++" -fpch-instantiate-templates

@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: MIT
+#include "grammar.hpp"
+
+#include "exploration.hpp"
+#include "limits.hpp"
+
+namespace softhca::tools {
+
+std::vector<Subcommand> tabled_subcommands() {
+    return {limits_subcommand(), scenario_subcommand(), explore_subcommand()};
+}
+
+} // namespace softhca::tools
