@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-// Usage: frames SEED ROUNDS. Feeds the parser of a cable's frames good ones, damaged ones and noise.
+// Usage: frames SEED ROUNDS. Feeds the parser of a cable's frames good ones, damaged ones and
+// noise.
 #include "remote/frame.h"
 
 #include "fuzzing.h"
