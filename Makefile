@@ -12,6 +12,7 @@
 #   make soak         long stress runs on the debug kernel
 #   make lint         every linter (FILES=, LINTERS= select); make format rewrites the layout
 #   make reference    the runtime's reference, in build/reference/html/
+#   make manual       rewrites docs/reference/command.md from the command's help
 #   make install      under PREFIX= (and DESTDIR=); make uninstall undoes it
 #   make deb          Debian packages, in build/deb/; likewise make rpm
 #   make clean
@@ -24,7 +25,7 @@ export BUILD
 
 BUILD_GOALS := all module user provider command examples test-programs bench-programs
 
-.PHONY: $(BUILD_GOALS) demo bench test test-debug test-slow soak lint format reference
+.PHONY: $(BUILD_GOALS) demo bench test test-debug test-slow soak lint format reference manual
 .PHONY: install uninstall deb rpm clean FORCE
 .SUFFIXES:
 
@@ -63,6 +64,10 @@ format:
 reference:
 	@scripts/install-packages lint
 	@scripts/reference
+
+manual: command
+	@scripts/dist/command-reference $(BUILD)/bin/softhca >$(BUILD)/obj/command.md
+	@cp $(BUILD)/obj/command.md docs/reference/command.md
 
 install:
 	@scripts/install

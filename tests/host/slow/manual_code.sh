@@ -25,25 +25,26 @@ with_server() {
 }
 
 plan 10
-check "the runtime's program compiles" compiles loopback softhca.hpp < <(block docs/runtime.md 1)
+check "the runtime's program compiles" compiles loopback softhca.hpp \
+    < <(block docs/guide/runtime.md 1)
 vm -- "$scratch/loopback"
 check_equal "it prints two completions" "0 2" "$status $(grep -c 'on QP .* bytes$' "$scratch/out")"
 
 check "the server compiles" compiles server listener.hpp <<END
 int main() {
-$(block docs/connections.md 1)
+$(block docs/guide/connections.md 1)
 fmt::print("{}\n", text.data());
 }
 END
 check "the client compiles" compiles client connection.hpp <<END
 int main() {
-$(block docs/connections.md 2)
+$(block docs/guide/connections.md 2)
 }
 END
 check "they connect" with_server server client
 check_equal "the message arrives" hello "$(<"$scratch/out")"
 
-check "the echo server compiles" compiles echo coro.hpp < <(block docs/coroutines.md 1)
+check "the echo server compiles" compiles echo coro.hpp < <(block docs/guide/coroutines.md 1)
 check "so do the fragments, and a client for it" compiles caller coro.hpp <<END
 using namespace softhca;
 using namespace std::chrono_literals;
@@ -51,31 +52,31 @@ void readme(std::uint64_t service_id, std::span<char> data, RemoteAddress remote
 $(block README.md 1)
 }
 void choose(Listener& listener, std::vector<Connection>& links) {
-$(block docs/connections.md 3)
+$(block docs/guide/connections.md 3)
 }
 void datagrams(Device& hca, ProtectionDomain& pd, QueuePair& qp) {
-$(block docs/connections.md 4)
+$(block docs/guide/connections.md 4)
 }
 void drive(coro::Loop& loop) {
-$(block docs/coroutines.md 2)
+$(block docs/guide/coroutines.md 2)
 }
 coro::Task<> waits(coro::Link& link, coro::Event& event, Sge reply) {
-$(block docs/coroutines.md 4)
-$(block docs/coroutines.md 5)
-$(block docs/coroutines.md 6)
+$(block docs/guide/coroutines.md 4)
+$(block docs/guide/coroutines.md 5)
+$(block docs/guide/coroutines.md 6)
 }
 void rearm(QueuePair& qp) {
-$(block docs/runtime.md 2)
+$(block docs/reference/runtime.md 1)
 }
 void by_address(Device& hca) {
-$(block docs/adapters.md 1)
+$(block docs/guide/adapters.md 1)
 }
 coro::Task<> call(coro::Loop& loop) {
 coro::Link link = co_await coro::connect(loop, "softhca0", 0x5005);
 std::array<char, 16> text{"echo"};
 auto memory = loop.pd().register_memory(std::span{text}, Access::local_write);
 const Sge request = memory.slice(0, 5), reply = memory.slice(8, 8);
-$(block docs/coroutines.md 3)
+$(block docs/guide/coroutines.md 3)
 fmt::print("{} {}\n", done.length, &text[8]);
 }
 int main() {
