@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Allocating, copying and cutting packets. */
 
+#include <linux/mm.h>
 #include <linux/slab.h>
 
 #include "fabric/packet.h"
 #include "fabric/wire.h"
+
+/* A queue may take one part in so many of the memory. */
+#define QUEUE_SHARE 8
 
 /* What only the last packet of a burst keeps. */
 #define ENDING_FLAGS (SOFTHCA_PKT_LAST | SOFTHCA_PKT_IMM | SOFTHCA_PKT_INVALIDATE | \
@@ -161,4 +165,15 @@ void softhca_packet_set_grh(struct softhca_packet *packet,
 	grh->hop_limit = hop_limit;
 	grh->sgid = *sgid;
 	grh->dgid = *dgid;
+}
+
+size_t softhca_packet_footprint(const struct softhca_packet *packet)
+{
+	/* For the packet, its keeper's record of it, and a share of its sender. */
+	return SZ_1K + (packet->data ? packet->length : 0);
+}
+
+bool softhca_queue_has_room(size_t footprints)
+{
+	return footprints >> PAGE_SHIFT < totalram_pages() / QUEUE_SHARE;
 }

@@ -115,6 +115,13 @@ static inline void softhca_packet_charge(struct softhca_packet *packet,
 	packet->credits = credits;
 }
 
+/*
+ * Credits do not bound a queue: packets outlive their QPs, and a multicast multiplies. So
+ * whoever keeps packets for long adds up their footprints, and drops what would not fit.
+ */
+size_t softhca_packet_footprint(const struct softhca_packet *packet);
+bool softhca_queue_has_room(size_t footprints);
+
 /* Copy out payload, be it owned or borrowed. */
 int softhca_packet_read(struct softhca_packet *packet, u32 offset, void *to, u32 length);
 

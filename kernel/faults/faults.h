@@ -5,6 +5,7 @@
 
 #include <linux/hrtimer.h>
 #include <linux/miscdevice.h>
+#include <linux/rwsem.h>
 #include <linux/timerqueue.h>
 
 #include "fabric/forward.h"
@@ -13,11 +14,18 @@ struct softhca_faults {
 	struct softhca_subnet *subnet;
 	/* Guards every port's rules. Whoever adds or removes holds the subnet lock too. */
 	spinlock_t rules_lock;
+	/*
+	 * Read from a packet's judgment until it is held. Written from the removal of rules
+	 * until what they held has gone on, so that no packet is missed, and none overtakes.
+	 */
+	struct rw_semaphore judging;
+	struct task_struct *flusher;	/* its writer */
 
 	struct {
-		spinlock_t lock;	/* guards the next two, and starting the timer */
+		spinlock_t lock;	/* guards the next three, and starting the timer */
 		struct timerqueue_head queue;
 		struct list_head yielding;
+		size_t footprints;
 		struct softhca_credits credits;	/* lent in place of the senders' */
 		struct hrtimer timer;
 		struct work_struct work;

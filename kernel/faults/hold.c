@@ -15,8 +15,6 @@
 #include "faults/hold.h"
 
 #define CREDITS 8192
-/* An ACK has no credit to keep. The windows of the requests keep ACKs far below this. */
-#define CREDITS_WITH_ACKS SZ_256K
 
 struct softhca_held {
 	struct timerqueue_node due;
@@ -48,23 +46,25 @@ static void take_out(struct softhca_faults *faults, struct softhca_held *held)
 
 	timerqueue_del(&faults->held.queue, &held->due);
 	list_del(&held->node);
+	faults->held.footprints -= softhca_packet_footprint(held->packet);
 }
 
 /* Packets that are due together stay in order. */
 static bool put_in(struct softhca_faults *faults, struct softhca_held *held, bool yields)
 {
-	bool stale;
+	bool kept;
 
 	spin_lock(&faults->held.lock);
-	stale = is_stale(held);
-	if (!stale) {
+	kept = !is_stale(held) && softhca_queue_has_room(faults->held.footprints);
+	if (kept) {
+		faults->held.footprints += softhca_packet_footprint(held->packet);
 		if (yields)
 			list_add_tail(&held->node, &faults->held.yielding);
 		if (timerqueue_add(&faults->held.queue, &held->due))
 			hrtimer_start(&faults->held.timer, held->due.expires, HRTIMER_MODE_ABS);
 	}
 	spin_unlock(&faults->held.lock);
-	return !stale;
+	return kept;
 }
 
 static void give_back(struct softhca_credits *credits, struct softhca_run *run)
@@ -72,18 +72,14 @@ static void give_back(struct softhca_credits *credits, struct softhca_run *run)
 	atomic_dec(&credits->taken);
 }
 
-/* False if the packet is left with no credit at all. */
-static bool exchange_credit(struct softhca_packet *packet, bool paused,
-			    struct softhca_transit *transit)
+static void exchange_credit(struct softhca_packet *packet, struct softhca_transit *transit)
 {
 	struct softhca_credits *credits = &transit->subnet->faults->held.credits;
-	int taken = atomic_read(&credits->taken);
 
-	if (packet->credits ? !paused && taken < CREDITS : taken < CREDITS_WITH_ACKS) {
+	if (packet->credits && atomic_read(&credits->taken) < CREDITS) {
 		softhca_packet_discharge(packet, transit->run);
 		softhca_packet_charge(packet, credits);
 	}
-	return packet->credits;
 }
 
 void softhca_hold(struct softhca_packet *packet, const struct softhca_sighting *sighting,
@@ -91,7 +87,9 @@ void softhca_hold(struct softhca_packet *packet, const struct softhca_sighting *
 {
 	struct softhca_held *held = kmalloc(sizeof(*held), GFP_NOIO | __GFP_NOWARN);
 
-	if (held && exchange_credit(packet, delay->paused, transit)) {
+	if (held) {
+		if (!delay->paused)
+			exchange_credit(packet, transit);
 		timerqueue_init(&held->due);
 		held->due.expires = ktime_add_us(ktime_get(), delay->us + delay->yield_us);
 		INIT_LIST_HEAD(&held->node);

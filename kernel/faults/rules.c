@@ -4,6 +4,7 @@
  * the number of packets that it has matched, so other rules do not disturb it.
  */
 
+#include <linux/sched.h>
 #include <linux/siphash.h>
 #include <linux/slab.h>
 #include <rdma/ib_mad.h>
@@ -150,6 +151,7 @@ bool softhca_rules_clear(struct softhca_port *port, const u64 *tag)
 
 	if (!set)
 		return false;
+	down_write(&subnet->faults->judging);
 	spin_lock(&subnet->faults->rules_lock);
 	for_each_rule(port, rule) {
 		if (tag && !(softhca_rule_has(rule, SOFTHCA_RULE_TAG) &&
@@ -163,7 +165,10 @@ bool softhca_rules_clear(struct softhca_port *port, const u64 *tag)
 		port->rules = NULL;
 	spin_unlock(&subnet->faults->rules_lock);
 
+	WRITE_ONCE(subnet->faults->flusher, current);
 	softhca_hold_flush(subnet->faults, port, kept ? tag : NULL);
+	WRITE_ONCE(subnet->faults->flusher, NULL);
+	up_write(&subnet->faults->judging);
 	if (!kept) {
 		kfree(set);
 		softhca_add_watchers(subnet, port, -1);

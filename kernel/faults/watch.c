@@ -72,6 +72,8 @@ static void watch(struct softhca_packet *burst, struct softhca_port *from, struc
 		  bool entering, struct softhca_transit *transit)
 {
 	const struct softhca_sighting sighting = { from, to, entering };
+	struct softhca_faults *faults = transit->subnet->faults;
+	bool flushing = READ_ONCE(faults->flusher) == current;
 	struct softhca_packet *packet, *next;
 	LIST_HEAD(packets);
 
@@ -79,8 +81,13 @@ static void watch(struct softhca_packet *burst, struct softhca_port *from, struc
 		list_add(&burst->node, &packets);
 	else
 		softhca_transit_cut(transit, burst, &packets);
+
+	if (!flushing)
+		down_read(&faults->judging);
 	list_for_each_entry_safe(packet, next, &packets, node)
 		apply_rules(packet, &sighting, transit);
+	if (!flushing)
+		up_read(&faults->judging);
 }
 
 static void node_removed(struct softhca_node *node)
@@ -106,6 +113,7 @@ int softhca_faults_init(struct softhca_faults *faults, struct softhca_subnet *su
 
 	faults->subnet = subnet;
 	spin_lock_init(&faults->rules_lock);
+	init_rwsem(&faults->judging);
 	subnet->faults = faults;
 	subnet->watch_ops = &watch_ops;
 

@@ -92,7 +92,7 @@ static void end_flight(struct softhca_flight *flight, ktime_t now)
 {
 	list_del(&flight->node);
 	hash_del(&flight->response);
-	flight->egress->timing->uncredited -= !flight->credited;
+	flight->egress->timing->footprints -= flight->footprint;
 	leave_buffer(flight, now);
 	put_flight(flight, now);
 }
@@ -195,8 +195,8 @@ void softhca_egress_accept(struct softhca_egress *egress, struct softhca_flight 
 	flight->bytes = softhca_packet_wire_bytes(packet);
 	flight->dest_qp = packet->hdr.dest_qp;
 	flight->dlid = packet->hdr.dlid;
-	flight->credited = packet->credits;
-	timing->uncredited += !flight->credited;
+	flight->footprint = softhca_packet_footprint(packet);
+	timing->footprints += flight->footprint;
 	egress->holders++;
 	if (flight->upstream)
 		flight->upstream->holders++;

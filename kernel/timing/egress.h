@@ -44,10 +44,10 @@ struct softhca_flight {
 	unsigned int holders;
 	ktime_t ready;			/* when it came to the port */
 	u32 bytes;
+	u32 footprint;
 	u32 dest_qp;
 	u16 dlid;
 	u8 vl;
-	bool credited;
 };
 
 static inline struct softhca_flight *to_flight(struct softhca_event *event)

@@ -18,8 +18,8 @@
 #include "fabric/run.h"
 #include "timing/egress.h"
 
-/* ACKs need no credit. The windows of their requests keep them far below this. */
-#define MAX_UNCREDITED SZ_256K
+/* More than a sender has credits for. */
+#define MOST_PACED (128 * SOFTHCA_MAX_BURST)
 /* The worker turns from events to the QPs that they woke after so many, and back after so much. */
 #define EVENTS_PER_ROUND 64
 #define RUN_BUDGET SZ_512K
@@ -56,11 +56,14 @@ static bool take(struct softhca_packet *packet, struct softhca_transit *transit)
 		spin_lock(&timing->lock);
 	}
 	egress = port->egress;
+	/* With no rate to slow it, only a transit's own guard stops a multicast that loops. */
+	if (egress && egress->closing && softhca_is_multicast(packet->hdr.dlid))
+		egress = NULL;
 	if (egress) {
 		vl = &egress->arbiter.vls[flight->vl];
 		if (!*vl)
 			swap(*vl, spare);
-		taken = *vl && (packet->credits || timing->uncredited < MAX_UNCREDITED);
+		taken = *vl && softhca_queue_has_room(timing->footprints);
 	}
 	if (taken)
 		softhca_egress_accept(egress, flight);
@@ -201,6 +204,7 @@ void softhca_timing_pace(struct softhca_port *port, struct softhca_packet *packe
 	u32 scale = READ_ONCE(port->node->subnet->timing->scale);
 	int megabits = ib_rate_to_mbps(static_rate);
 	struct softhca_link_timing settings;
+	ktime_t now = ktime_get();
 	u64 rate;
 
 	if (megabits <= 0)
@@ -208,7 +212,9 @@ void softhca_timing_pace(struct softhca_port *port, struct softhca_packet *packe
 	rate = max_t(u64, (u64)megabits * MEGA / scale, SOFTHCA_MIN_RATE);
 	if (rate >= softhca_timing_get(port, &settings))
 		return;
-	packet->hints.not_before = max(*next, ktime_get());
+	/* The sender's last packet may have been paced at a far lower rate. */
+	packet->hints.not_before = clamp_t(ktime_t, *next, now,
+					   now + softhca_sending_time(MOST_PACED, rate));
 	*next = packet->hints.not_before +
 		softhca_sending_time(softhca_packet_wire_bytes(packet), rate);
 }

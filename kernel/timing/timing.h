@@ -21,7 +21,7 @@ struct softhca_timing {
 	spinlock_t lock;		/* guards the rest, and every egress and flight */
 	struct softhca_clock clock;
 	unsigned int ports;		/* that are timed */
-	unsigned int uncredited;	/* flights whose packets no credit limits */
+	size_t footprints;		/* of the flights */
 	u64 slowest;			/* the longest that sending a packet has taken */
 	DECLARE_HASHTABLE(responses, 8);	/* flights, by the QP that they are for */
 };

@@ -41,6 +41,7 @@ static void reset(struct softhca_qp *qp)
 		softhca_rq_reset(qp->rq);
 
 	qp->vendor_err = 0;
+	memset(qp->paced, 0, sizeof(qp->paced));
 	atomic_set(&qp->loans.withdrawn_response, 0);
 	memset(&req->progress, 0, sizeof(req->progress));
 	memset(resp, 0, sizeof(*resp));

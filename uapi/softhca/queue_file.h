@@ -35,7 +35,7 @@
 	X(NOT_DUMPABLE,	12, "one of the processes is not dumpable")		\
 	X(FOREIGN,	13, "another process created the QP")			\
 	X(PATH,		14, "a port, route or P_Key is not in place")		\
-	X(OBSERVED,	15, "a fault rule, capture or check is active")		\
+	X(OBSERVED,	15, "a fault rule, capture, check or timed link is active") \
 	X(CQ_ERROR,	16, "a completion queue has overrun")			\
 	X(OLD_ABI,	17, "one of the contexts has an ABI older than 1.2")	\
 	X(COLD,		18, "the QP or a key has not been used often enough")	\

@@ -128,6 +128,23 @@ TEST_CASE("with much in flight, a delay holds its sender up and loses nothing") 
     CHECK(port_counter("softhca0", "port_xmit_discards") == discards);
 }
 
+TEST_CASE("the packets of QPs that are gone take only so much memory") {
+    const Setup setup{.type = softhca::QpType::uc, .mtu = softhca::Mtu::bytes_4096};
+    const auto memory = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * host::page;
+    const auto discards = port_counter("softhca0", "port_xmit_discards");
+    const Rules rules("delay us=60000000 opcode=write");
+    Pair pair(setup);
+    while (port_counter("softhca0", "port_xmit_discards") == discards) {
+        const auto held = rules.hits();
+        REQUIRE(held * 4096 < memory / 8);
+        pair.near.qp.write(pair.near.region.slice(0, 64 * 4096), pair.far.region.remote(), {})
+            .check();
+        REQUIRE(host::eventually([&] { return rules.hits() == held + 64; }));
+        (void)pair.near.cq.poll();
+        pair.reconnect();
+    }
+}
+
 TEST_CASE("a range hits each match from its first to its last") {
     Pair pair({.type = softhca::QpType::uc});
     const Rules rules(pair.own("drop nth=3 last=5"));
