@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 #include <yaml-cpp/yaml.h>
 
+#include "scenario.hpp"
 #include "subnet.hpp"
 
 namespace softhca::tools {

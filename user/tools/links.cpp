@@ -10,6 +10,7 @@
 
 #include "interruptions.hpp"
 #include "link_settings.hpp"
+#include "overlay.hpp"
 #include "subnet.hpp"
 #include "table.hpp"
 
@@ -38,7 +39,7 @@ Numbers parse_counters(const std::string& text) {
 }
 
 void change_links(const Topology& topology, const std::vector<Place>& places,
-                  const Numbers& settings, const Numbers& values = {}) {
+                  const Numbers& settings, const Numbers& values) {
     if (settings.empty() && values.empty())
         return;
     for (const Place& place : places) {
@@ -53,14 +54,21 @@ void change_links(const Topology& topology, const std::vector<Place>& places,
 }
 
 /// Returns the signal that cut it short, or 0.
-int flap_links(const Topology& topology, const std::vector<Place>& places, const Flap& flap) {
+int flap_links(Topology topology, const std::vector<Place>& places, const Flap& flap) {
+    // A flap leaves its links up, whatever they were.
+    for (const Place& place : places)
+        topology.at(place).cut = false;
+    Overlay overlay(std::move(topology));
+    const Layer cut{places, {{SOFTHCA_A_CUT, 1}}};
+    overlay.reserve(cut);
     Interruptions interruptions;
-    const auto plug = [&] { change_links(topology, places, {{SOFTHCA_A_CUT, 0}}); };
+    const Guardian guardian(overlay);
+
     int signal = 0;
     for (std::uint64_t round = 1; round <= flap.count && signal == 0; ++round) {
-        change_links(topology, places, {{SOFTHCA_A_CUT, 1}});
+        overlay.lay(cut);
         signal = interruptions.wait(flap.down).signal;
-        plug();
+        overlay.lift(cut);
         if (signal == 0 && round < flap.count)
             signal = interruptions.wait(flap.up).signal;
     }

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
-// The subnet while a scenario has it: what was there before, and the changes that lie on top.
+// The subnet while a scenario or a flap has it: what was there before, and the changes that lie on top.
 #pragma once
 
-#include "scenario.hpp"
+#include "injections.hpp"
+#include "link_settings.hpp"
 
 namespace softhca::tools {
 
@@ -34,6 +35,8 @@ public:
     /// The layer must stay where it is until it is lifted.
     void lay(const Layer& layer);
     void lift(const Layer& layer);
+    /// After a change to the values in a layer.
+    void update(const Layer& changed);
 
     /// Goes on past any failure, which it notes. Returns whether there was none.
     bool restore() const;
@@ -54,7 +57,6 @@ private:
     };
 
     Place cable_of(const Place& place) const;
-    void update(const Layer& changed);
     void update_link(const Place& cable);
 
     Topology topology_;

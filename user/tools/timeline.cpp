@@ -132,13 +132,17 @@ void Timeline::later(Cue& cue, nanoseconds wait, std::function<void()> action) {
 }
 
 void Timeline::flap(Cue& cue, const Flap& rhythm, std::uint64_t round) {
+    const auto cut = [this, &cue](std::uint64_t value) {
+        cue.cut.settings[SOFTHCA_A_CUT] = value;
+        overlay_.update(cue.cut);
+    };
     if (cue.ended)
         return;
-    overlay_.lay(cue.cut);
+    cut(1);
     // Counted from the present, so that a rhythm too quick for us does not run up a debt.
     now_ = Clock::now();
-    later(cue, rhythm.down, [this, &cue, rhythm, round] {
-        overlay_.lift(cue.cut);
+    later(cue, rhythm.down, [this, &cue, rhythm, round, cut] {
+        cut(0);
         if (round < rhythm.count)
             later(cue, rhythm.up, [this, &cue, rhythm, round] { flap(cue, rhythm, round + 1); });
     });
@@ -157,6 +161,7 @@ void Timeline::begin(Cue& cue) {
     for (const Hca& hca : cue.targets)
         inject(hca, std::get<Injection>(step.action), owns_);
     overlay_.lay(cue.layer);
+    overlay_.lay(cue.cut);
     if (const auto* change = std::get_if<LinkChange>(&step.action); change && change->flap)
         flap(cue, *change->flap, 1);
 }

@@ -6,6 +6,7 @@
 
 #include "overlay.hpp"
 #include "rules.hpp"
+#include "scenario.hpp"
 
 namespace softhca::tools {
 
@@ -35,7 +36,7 @@ private:
         std::uint64_t tag = 0;
         std::vector<Hca> targets{};
         Layer layer{};
-        /// What a flap lays and lifts.
+        /// What a flap switches.
         Layer cut{};
         bool started = false;
         bool ended = false;

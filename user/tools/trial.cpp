@@ -150,8 +150,8 @@ TrialResult run_trial(const Scenario& scenario, const Trial& trial, Interruption
     if (result.restored)
         overlay.await_links();
 
-    weigh_findings(result, trial);
     verify(result, watch);
+    weigh_findings(result, trial);
     return result;
 }
 

@@ -6,6 +6,7 @@
 
 #include "interruptions.hpp"
 #include "overlay.hpp"
+#include "scenario.hpp"
 
 namespace softhca::tools {
 
