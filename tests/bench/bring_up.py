@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """The time from a topology file to SUBNET UP, with softhca and with ibsim."""
 
+import json
 import os
 import re
 import subprocess
@@ -19,6 +20,18 @@ def softhca(*arguments: str) -> str:
     return subprocess.run(
         ["softhca", *arguments], capture_output=True, text=True, check=True
     ).stdout
+
+
+def opensm_once(folder: Path, *options: str, client: dict[str, str] | None = None) -> str:
+    """Returns its log. Unless it is ibsim's client, it runs on softhca0 and not on a peer."""
+    log = folder / "log"
+    command = ["opensm", "--once", "--timeout", "2000", "--log_file", str(log), *options]
+    if not client:
+        guid = json.loads(softhca("link", "softhca0", "--json"))["guid"]
+        command += ["--guid", "0x" + guid.replace(":", "")]
+    own = {"OSM_CACHE_DIR": str(folder), "OSM_TMP_DIR": str(folder)} | (client or {})
+    subprocess.run(command, env=os.environ | own, cwd=folder, capture_output=True, check=True)
+    return log.read_text()
 
 
 @contextmanager
@@ -59,18 +72,13 @@ def with_ibsim(file: Path) -> Iterator[dict[str, str]]:
 
 def seconds(nodes: int, subject: str) -> float:
     with tree(nodes) as file:
-        folder, log = file.parent, file.with_name("log")
         start = time.monotonic()
         with (with_ibsim if subject == "ibsim" else with_softhca)(file) as client:
-            own = {"OSM_CACHE_DIR": str(folder), "OSM_TMP_DIR": str(folder)}
-            command = ["opensm", "--once", "--timeout", "2000", "--log_file", str(log)]
-            subprocess.run(
-                command, env=os.environ | own | client, cwd=folder, capture_output=True, check=True
-            )
+            log = opensm_once(file.parent, client=client)
             taken = time.monotonic() - start
-        given = [line for line in (folder / "guid2lid").read_text().splitlines() if line]
-        if "SUBNET UP" not in log.read_text() or len(given) != nodes:
-            sys.exit(f"{log.read_text()}opensm found {len(given)} of {nodes} nodes with {subject}")
+        given = [line for line in file.with_name("guid2lid").read_text().splitlines() if line]
+        if "SUBNET UP" not in log or len(given) != nodes:
+            sys.exit(f"{log}opensm found {len(given)} of {nodes} nodes with {subject}")
     return taken
 
 

@@ -3,6 +3,7 @@
 
 import json
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
-from bring_up import softhca
+from bring_up import opensm_once, softhca
 
 MEGABITS = 400
 LATENCY_US = 500
@@ -34,9 +35,8 @@ def third_hca() -> Iterator[None]:
     softhca("add", "softhca2")
     try:
         with tempfile.TemporaryDirectory() as folder:
-            command = ["env", f"OSM_CACHE_DIR={folder}", f"OSM_TMP_DIR={folder}", "opensm", "-Q"]
-            command += ["--once", "--timeout", "2000", "--log_file", f"{folder}/log"]
-            subprocess.run(command, capture_output=True, check=True)
+            if "SUBNET UP" not in (log := opensm_once(Path(folder), "-Q")):
+                sys.exit(log)
         yield
     finally:
         softhca("remove", "softhca2")
@@ -53,7 +53,9 @@ def flow(source: str, sink: str, sl: int = 0) -> Iterator[None]:
     with ExitStack() as stack:
         for end in (["-d", source], ["-d", sink, "127.0.0.1"]):
             before = words(sink, "PortXmitData")
-            process = stack.enter_context(subprocess.Popen(command + end, stdout=subprocess.DEVNULL))
+            process = stack.enter_context(
+                subprocess.Popen(command + end, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            )
             stack.callback(process.kill)
             while process.poll() is None and (
                 words(sink, "PortXmitData") == before if sink in end
