@@ -14,19 +14,39 @@
 #define ENDING_FLAGS (SOFTHCA_PKT_LAST | SOFTHCA_PKT_IMM | SOFTHCA_PKT_INVALIDATE | \
 		      SOFTHCA_PKT_SOLICITED | SOFTHCA_PKT_ACK_REQUEST)
 
+/* Together with its packet, a whole burst's payload would take twice its size. */
+static bool is_apart(u32 length)
+{
+	return unlikely(length > SOFTHCA_MAX_MTU);
+}
+
 struct softhca_packet *softhca_packet_alloc(u32 length, gfp_t gfp)
 {
-	size_t size = sizeof(struct softhca_packet) + length;
 	struct softhca_packet *packet;
+	void *data;
 
+	packet = kmalloc(sizeof(*packet) + (is_apart(length) ? 0 : length), gfp | __GFP_NOWARN);
+	if (!packet)
+		return NULL;
 	/* A burst is never allocated by a caller that cannot sleep. */
-	if (likely(length <= SOFTHCA_MAX_MTU))
-		packet = kmalloc(size, gfp | __GFP_NOWARN);
-	else
-		packet = kvmalloc(size, gfp | __GFP_NOWARN);
-	if (packet)
-		*packet = (struct softhca_packet){ .data = packet + 1, .length = length };
+	data = is_apart(length) ? kvmalloc(length, gfp | __GFP_NOWARN) : packet + 1;
+	if (!data) {
+		kfree(packet);
+		return NULL;
+	}
+	*packet = (struct softhca_packet){ .data = data, .length = length };
 	return packet;
+}
+
+static void free_payload(void *data)
+{
+	struct { struct rcu_head rcu; } *spent = data;
+
+	/* vfree() may sleep. */
+	if (is_vmalloc_addr(data))
+		kvfree_rcu(spent, rcu);
+	else
+		kfree(data);
 }
 
 void softhca_packet_discharge(struct softhca_packet *packet, struct softhca_run *run)
@@ -44,11 +64,9 @@ void softhca_packet_free(struct softhca_packet *packet, struct softhca_run *run)
 		packet->lender->release(packet);
 	softhca_packet_discharge(packet, run);
 
-	/* vfree() may sleep. */
-	if (unlikely(packet->length > SOFTHCA_MAX_MTU && is_vmalloc_addr(packet)))
-		kvfree_rcu(packet, rcu);
-	else
-		kfree(packet);
+	if (is_apart(packet->length) && packet->data)
+		free_payload(packet->data);
+	kfree(packet);
 }
 
 void softhca_packet_free_list(struct list_head *packets, struct softhca_run *run)

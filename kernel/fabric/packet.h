@@ -73,7 +73,6 @@ struct softhca_packet {
 	union {				/* its current holder's */
 		struct list_head node;
 		struct llist_node link;
-		struct rcu_head rcu;
 	};
 	struct softhca_credits *credits;	/* or NULL */
 	const struct softhca_lender *lender;	/* if it has no data */

@@ -7,11 +7,15 @@
 #include "fabric/forward.h"
 #include "remote/stream.h"
 
+/* Within a stream of bursts, so many may be read before they are served and acknowledged. */
+#define MAX_EAGER_READS 4
+
 /* Other threads wait for the QPs of a run, so it ends before this thread may wait. */
 static void finish_run(struct softhca_stream *stream)
 {
 	stream->remotes->subnet->host->run(&stream->run);
 	softhca_run_init(&stream->run, INVALID_UID);
+	stream->eager_reads = 0;
 }
 
 /*
@@ -22,26 +26,30 @@ static int read_more(struct softhca_stream *stream, void *payload, u32 size)
 {
 	struct softhca_stream_buffer *in = &stream->in;
 	struct kvec vectors[2] = { { payload, size } };
+	bool eager = size && stream->eager_reads++ < MAX_EAGER_READS;
 	int got;
 
-	finish_run(stream);
-	cond_resched();
 	in->end -= in->start;
 	memmove(in->bytes, in->bytes + in->start, in->end);
 	in->start = 0;
 	vectors[1] = (struct kvec){ in->bytes + in->end, SOFTHCA_RECEIVE_BUFFER - in->end };
 
 	/* Counted in waits, so that a pause of this host is not held against the peer. */
-	for (;;) {
+	for (;; eager = false) {
 		struct msghdr message = {};
 
+		if (!eager) {
+			finish_run(stream);
+			cond_resched();
+		}
 		if (READ_ONCE(stream->error) || stream->silence >= stream->timeout)
 			return -ETIMEDOUT;
 		got = kernel_recvmsg(stream->socket, &message, vectors, ARRAY_SIZE(vectors),
-				     size + vectors[1].iov_len, 0);
+				     size + vectors[1].iov_len, eager ? MSG_DONTWAIT : 0);
 		if (got != -EAGAIN)
 			break;
-		WRITE_ONCE(stream->silence, stream->silence + SOFTHCA_BEAT_JIFFIES);
+		if (!eager)
+			WRITE_ONCE(stream->silence, stream->silence + SOFTHCA_BEAT_JIFFIES);
 	}
 	if (got <= 0)
 		return got ?: -ECONNRESET;

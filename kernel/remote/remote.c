@@ -93,7 +93,11 @@ static struct task_struct *create_thread(struct softhca_stream *stream, int (*bo
 {
 	struct task_struct *thread = kthread_create(body, stream, "softhca_%s%u", job, stream->host);
 
-	return IS_ERR(thread) ? NULL : get_task_struct(thread);
+	if (IS_ERR(thread))
+		return NULL;
+	/* It does an adapter's work, which programs that poll must not hold up. */
+	set_user_nice(thread, MIN_NICE);
+	return get_task_struct(thread);
 }
 
 static struct softhca_node *create_stand_in(struct softhca_stream *stream,

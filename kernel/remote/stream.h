@@ -82,6 +82,7 @@ struct softhca_stream {
 	struct task_struct *receiver;	/* the rest is its own */
 	struct softhca_stream_buffer in;
 	struct softhca_run run;
+	unsigned int eager_reads;	/* since the run was last finished */
 	unsigned long silence;		/* in jiffies */
 	bool follows_peer;		/* under the subnet lock: it is retraining the link */
 };
