@@ -172,9 +172,10 @@ def timed_rate(subject: str) -> float:
     return 100 * megabits / timed.MEGABITS
 
 
-def timed_latency(subject: str) -> float:
-    """Beyond the engine's own, as a percentage of the link's."""
-    own = latency("ib_send_lat", 8, subject)
+def timed_latency(also_timed: bool, subject: str) -> float:
+    """Beyond that of a link with no latency, which may be timed too, as a percentage of the set."""
+    with timed.timed(*["softhca1 --latency 0"] * also_timed):
+        own = perftest("ib_send_lat", 8, 4, subject, 1000)
     with timed.timed(f"softhca1 --latency {timed.LATENCY_US}us"):
         return 100 * (perftest("ib_send_lat", 8, 4, subject, 1000) - own) / timed.LATENCY_US
 
@@ -215,7 +216,8 @@ def measures() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
 def fabrics() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
     """These change the subnet, so they run last."""
     yield "timed rate", ["engine"], timed_rate
-    yield "timed latency", ["engine"], timed_latency
+    yield "timed latency", ["engine"], partial(timed_latency, False)
+    yield "timed latency, over none", ["engine"], partial(timed_latency, True)
     for sender in ("softhca0", "softhca2"):
         yield f"timed share of {sender}", ["engine"], partial(timed.incast, sender)
     for name, sl in {"alone": None, "same VL": 0, "own VL": 1}.items():

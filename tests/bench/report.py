@@ -87,6 +87,7 @@ ROWS = [
         for title, measure in (
             ("Timed link of 400 Mb/s: `ib_write_bw` (% of that)", "rate"),
             ("Timed link of 500 µs: what it adds to `ib_send_lat` (% of that)", "latency"),
+            ("The same, beyond a timed link of no latency (%)", "latency, over none"),
             ("Two senders into one timed port: the first (% of its rate)", "share of softhca0"),
             ("Two senders into one timed port: the second (% of its rate)", "share of softhca2"),
             ("A flow alone (% of its link's rate)", "victim, alone"),

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-// The subnet while a scenario or a flap has it: what was there before, and the changes that lie on top.
+// The subnet while a scenario or a flap has it: what was there before, and the changes that lie on
+// top.
 #pragma once
 
 #include "injections.hpp"
