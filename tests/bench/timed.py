@@ -48,14 +48,13 @@ def words(hca: str, counter: str) -> int:
 
 @contextmanager
 def flow(source: str, sink: str, sl: int = 0) -> Iterator[None]:
-    port = next(ports)
+    port, quiet = next(ports), subprocess.DEVNULL
     command = ["ib_read_bw", "-F", "-e", "-n", "100000", "-Q", "1", f"--sl={sl}", f"--port={port}"]
     with ExitStack() as stack:
         for end in (["-d", source], ["-d", sink, "127.0.0.1"]):
             before = words(sink, "PortXmitData")
-            process = stack.enter_context(
-                subprocess.Popen(command + end, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-            )
+            process = subprocess.Popen(command + end, stdout=quiet, stderr=quiet)
+            stack.enter_context(process)
             stack.callback(process.kill)
             while process.poll() is None and (
                 words(sink, "PortXmitData") == before if sink in end
@@ -88,4 +87,5 @@ def victim(sl: int | None, _subject: str) -> float:
         flows.enter_context(flow("softhca0", "softhca2", sl or 0))
         if sl is not None:
             flows.enter_context(flow("softhca0", "softhca1"))
-        return share("softhca2", "port_rcv_data")
+        percentage = share("softhca2", "port_rcv_data")
+    return percentage

@@ -143,7 +143,8 @@ public:
             const Port& port = topology_.at(ends.front());
             std::string text = active ? port.rate() : std::string(port.state_name());
             if (ends.size() > 1)
-                text = fmt::format("{} cables{}", ends.size(), active ? "" : ", " + text);
+                text = active ? fmt::format("{} cables", ends.size())
+                              : fmt::format("{} cables, {}", ends.size(), text);
             else if (active && !lone_switch_)
                 text.clear();
             const bool numbered = ends.size() == 1 && lone_switch_;

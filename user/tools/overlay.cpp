@@ -29,7 +29,7 @@ Overlay::Overlay(Topology topology) : topology_(std::move(topology)) {}
 
 Place Overlay::cable_of(const Place& place) const {
     const Place other = topology_.at(place).peer.value_or(place);
-    return place.is_before(other) ? place : other;
+    return place < other ? place : other;
 }
 
 void Overlay::reserve(const Layer& layer) {

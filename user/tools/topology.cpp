@@ -96,7 +96,7 @@ std::vector<Place> Topology::cables() const {
     std::vector<Place> ends;
     for (Place place; place.node < nodes.size(); ++place.node)
         for (place.port = 1; place.port < nodes[place.node].ports.size(); ++place.port)
-            if (const auto& peer = at(place).peer; peer && place.is_before(*peer))
+            if (const auto& peer = at(place).peer; peer && place < *peer)
                 ends.push_back(place);
     return ends;
 }

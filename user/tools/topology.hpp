@@ -3,7 +3,6 @@
 #pragma once
 
 #include <array>
-#include <compare>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -54,9 +53,9 @@ struct Limits {
 struct Place {
     std::size_t node = 0;
     std::size_t port = 0;
-    auto operator<=>(const Place&) const = default;
+    bool operator==(const Place&) const = default;
     /// Either end of a cable can stand for it, and this picks one.
-    bool is_before(const Place& other) const {
+    bool operator<(const Place& other) const {
         return node != other.node ? node < other.node : port < other.port;
     }
 };
