@@ -88,12 +88,14 @@ check "MADs pass meanwhile" perfquery -C softhca0 -t 10000 "$(link_field softhca
 check "an HCA can be removed under that load" softhca remove softhca2
 check "the other sender goes on" grows counter softhca1 PortRcvData
 check "timing can be turned off under load" lossless softhca link all --timed off
-check "the direct path returns" grows port_file softhca0 hw_counters/direct_requests
 stop_floods
+direct=$(port_file softhca0 hw_counters/direct_requests)
+between softhca0 softhca1 ibv_rc_pingpong -e -n 200 >/dev/null
+check "the direct path returns" exceeds "$direct" port_file softhca0 hw_counters/direct_requests
 
 # From leaf3 to one spine, down to leaf1, up to the other spine, and back to leaf3.
 check "a tree comes up" load_tree --sm
-softhca link all --timed on --scale 100
+softhca link all --timed on --scale 5000
 check "verified data crosses its timed links" lossless pingpong softhca0 softhca1
 opensm=$(</run/softhca/opensm/pid)
 kill -STOP "$opensm"
@@ -101,7 +103,7 @@ at_exit kill -CONT "$opensm"
 lid=$(link_field softhca0 lid)
 loops() {
     local hop
-    start_flood softhca0 softhca1 18602 -q 4 || return
+    start_flood softhca0 softhca1 18602 -q 8 -s 4096 || return
     for hop in leaf3:3 spine0:2 leaf1:4 spine1:4; do
         set_route softhca1 "$(link_field "${hop%:*}" lid)" "$lid" "${hop#*:}" || return
     done
