@@ -86,9 +86,10 @@ private:
         : request_(std::in_place, router, qp, post) {}
 
     void take(Operation& other) noexcept {
-        request_.reset();
         if (other.request_)
             request_.emplace(std::move(*other.request_));
+        else
+            request_.reset();
         other.request_.reset();
     }
 
