@@ -48,7 +48,7 @@ as_script() {
 }
 
 without_numbers() {
-    sed -E 's/(0x)?[0-9][0-9a-f.]*[kMG]?/N/g; s/[[:space:]]+/ /g; s/^ //; s/ $//; /^$/d' "$1"
+    sed -E 's/0x[0-9a-f]+|[0-9][0-9a-f.]*[kMG]?/N/g; s/[[:space:]]+/ /g; s/^ //; s/ $//; /^$/d' "$1"
 }
 
 # above LEAST PATTERN: the output has the pattern, and the number in that is greater than LEAST.
