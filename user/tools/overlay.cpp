@@ -22,6 +22,9 @@ namespace {
 using namespace std::literals;
 
 constexpr auto patience_for_links = 30s;
+/// The RDMA core queries the SA a second after a port becomes active. The next run would count
+/// those packets as its own.
+constexpr auto settling_time = 1500ms;
 
 } // namespace
 
@@ -171,6 +174,8 @@ void Overlay::await_links() const {
             std::this_thread::sleep_for(20ms);
         }
     }
+    if (!links_.empty())
+        std::this_thread::sleep_for(settling_time);
 }
 
 Guardian::Guardian(const Overlay& overlay) {
