@@ -4,7 +4,7 @@
 #include <linux/file.h>
 #include <rdma/ib_umem.h>
 
-#include "direct/lane.h"
+#include "direct/lanes.h"
 #include "direct/mapping.h"
 #include "direct/policy.h"
 #include "direct/scope.h"
@@ -32,10 +32,13 @@ static int show_ring(struct file *file, struct softhca_lane *lane, const struct 
 }
 
 /* @rights are those that can matter to the sender. It gets no page that it has no use for. */
-static int show_region(struct file *file, struct softhca_lane *lane, struct softhca_qp *qp,
-		       u32 rights, struct softhca_attach *attach)
+static int show_region(struct file *file, struct softhca_lane *lane, u32 rights,
+		       struct softhca_attach *attach)
 {
-	struct softhca_key_use use = { .hca = qp->hca, .pd = lane->scopes[attach->kind]->target };
+	bool local = attach->kind == SOFTHCA_WINDOW_LOCAL_KEY;
+	struct softhca_hca *hca = local ? lane->from->hca : lane->to->hca;
+	struct mm_struct *mm = local ? lane->from->direct.creator.mm : lane->peer->mm;
+	struct softhca_key_use use = { .hca = hca, .pd = lane->scopes[attach->kind]->target };
 	struct softhca_contents contents = {};
 	struct softhca_region *region;
 	struct softhca_why why;
@@ -45,9 +48,9 @@ static int show_region(struct file *file, struct softhca_lane *lane, struct soft
 	if (!region)
 		return err;
 
-	/* Only pinned pages. The trust is in the QP's creator, who may share the PD with others. */
-	if (region->backing.umem && region->backing.umem->owning_mm == qp->direct.mm &&
-	    (region->access & rights || attach->kind == SOFTHCA_WINDOW_LOCAL_KEY)) {
+	/* Only pinned pages. The trust is in the queue's creator, who may share the PD with others. */
+	if (region->backing.umem && region->backing.umem->owning_mm == mm &&
+	    (region->access & rights || local)) {
 		contents.pages = region->backing.pages;
 		contents.page_count = ib_umem_num_pages(region->backing.umem);
 		contents.writable = region->access & rights & ~IB_ACCESS_REMOTE_READ;
@@ -65,22 +68,22 @@ static int show_region(struct file *file, struct softhca_lane *lane, struct soft
 
 static int show_kind(struct file *file, struct softhca_lane *lane, struct softhca_attach *attach)
 {
-	struct softhca_qp *from = lane->from, *to = lane->to;
-
-	if (softhca_check_trust(from, to))
+	if (softhca_check_trust(lane))
 		return -ENOLINK;
 
 	switch (attach->kind) {
 	case SOFTHCA_WINDOW_PEER_RQ:
-		return show_ring(file, lane, to->rq->ring, attach);
+		return show_ring(file, lane, lane->rq->ring, attach);
 	case SOFTHCA_WINDOW_PEER_CQ:
-		return show_ring(file, lane, to->recv_cq->ring, attach);
+		return show_ring(file, lane, lane->cq->ring, attach);
 	case SOFTHCA_WINDOW_LOCAL_KEY:
-		return show_region(file, lane, from, IB_ACCESS_LOCAL_WRITE, attach);
+		return show_region(file, lane, IB_ACCESS_LOCAL_WRITE, attach);
 	case SOFTHCA_WINDOW_REMOTE_KEY:
-		return show_region(file, lane, to, SOFTHCA_REMOTE_ACCESS, attach);
+		if (softhca_lane_is_datagram(lane))
+			return -ENOKEY;
+		return show_region(file, lane, SOFTHCA_REMOTE_ACCESS, attach);
 	case SOFTHCA_WINDOW_RECV_KEY:
-		return show_region(file, lane, to, IB_ACCESS_LOCAL_WRITE, attach);
+		return show_region(file, lane, IB_ACCESS_LOCAL_WRITE, attach);
 	default:
 		return -EINVAL;
 	}
@@ -94,7 +97,7 @@ struct file *softhca_direct_attach(struct softhca_qp *qp, struct softhca_attach 
 	struct file *file;
 	int err = -ENOLINK;
 
-	if (attach->reserved)
+	if (attach->lane >= softhca_most_lanes(qp))
 		return ERR_PTR(-EINVAL);
 	/* Without a set, as in the contexts of minor 1, there is nothing to attach to. */
 	set = softhca_set_get(qp->owner, attach->set);
@@ -111,8 +114,9 @@ struct file *softhca_direct_attach(struct softhca_qp *qp, struct softhca_attach 
 		.key = attach->key,
 		.index = attach->index,
 		.set = attach->set,
+		.lane = attach->lane,
 	};
-	lane = softhca_lane_lock_out(qp);
+	lane = softhca_lane_lock_out(qp, attach->lane);
 	if (lane) {
 		err = show_kind(file, lane, attach);
 		softhca_lane_unlock(lane);

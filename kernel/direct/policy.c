@@ -20,18 +20,37 @@ static bool page_tables_are_checked(void)
 #endif
 }
 
-/* Why @qp can never have a lane, from it or to it. */
-static enum softhca_refusal check_kind(const struct softhca_qp *qp)
+/* Why the queues of a context can never have a lane, from them or to them. */
+static enum softhca_refusal check_owner(const struct softhca_owner *owner)
 {
-	if (qp->type != IB_QPT_RC || !qp->owner)
+	if (!owner)
 		return SOFTHCA_REFUSAL_NOT_RC;
-	if (!softhca_maps_rings(qp->owner) || !(qp->features & SOFTHCA_FEATURE_DIRECT))
+	if (!softhca_maps_rings(owner) || !(owner->features & SOFTHCA_FEATURE_DIRECT))
 		return SOFTHCA_REFUSAL_OPTED_OUT;
-	if (qp->owner->abi_minor < SOFTHCA_LANE_MINOR)
+	if (owner->abi_minor < SOFTHCA_LANE_MINOR)
 		return SOFTHCA_REFUSAL_OLD_ABI;
 	if (page_tables_are_checked())
 		return SOFTHCA_REFUSAL_PAGE_CHECK;
 	return SOFTHCA_REFUSAL_NONE;
+}
+
+static void record_current(struct softhca_identity *identity)
+{
+	identity->cred = get_current_cred();
+	identity->pid_ns = get_pid_ns(task_active_pid_ns(current));
+	identity->process = get_pid(task_tgid(current));
+	identity->mm = current->mm;
+	mmgrab(identity->mm);
+}
+
+void softhca_identity_forget(struct softhca_identity *identity)
+{
+	if (!identity->cred)
+		return;
+	mmdrop(identity->mm);
+	put_pid(identity->process);
+	put_pid_ns(identity->pid_ns);
+	put_cred(identity->cred);
 }
 
 void softhca_direct_enrol(struct softhca_qp *qp)
@@ -39,25 +58,27 @@ void softhca_direct_enrol(struct softhca_qp *qp)
 	struct softhca_qp_direct *direct = &qp->direct;
 
 	spin_lock_init(&direct->lock);
-	direct->refusal = check_kind(qp);
+	INIT_LIST_HEAD(&direct->in);
+	INIT_LIST_HEAD(&direct->orphans);
+	xa_init_flags(&direct->out, XA_FLAGS_ACCOUNT);
+	direct->refusal = qp->sq.ring ? check_owner(qp->owner) : SOFTHCA_REFUSAL_NOT_RC;
 	if (direct->refusal)
 		return;
 	direct->refusal = SOFTHCA_REFUSAL_NOT_ASKED;
-	direct->cred = get_current_cred();
-	direct->pid_ns = get_pid_ns(task_active_pid_ns(current));
-	direct->process = get_pid(task_tgid(current));
-	direct->mm = current->mm;
-	mmgrab(direct->mm);
+	record_current(&direct->creator);
+	qp->own_rq.in_turn = qp->type == IB_QPT_UD;
 }
 
 void softhca_direct_dismiss(struct softhca_qp *qp)
 {
-	if (!qp->direct.cred)
-		return;
-	mmdrop(qp->direct.mm);
-	put_pid(qp->direct.process);
-	put_pid_ns(qp->direct.pid_ns);
-	put_cred(qp->direct.cred);
+	softhca_ring_destroy(qp->direct.tallies);
+	softhca_identity_forget(&qp->direct.creator);
+}
+
+void softhca_direct_enrol_srq(struct softhca_srq *srq)
+{
+	if (!check_owner(srq->owner))
+		record_current(&srq->creator);
 }
 
 static bool same_groups(const struct group_info *a, const struct group_info *b)
@@ -81,45 +102,55 @@ static bool same_rights(const struct cred *a, const struct cred *b)
 	       same_caps(a->cap_effective, b->cap_effective);
 }
 
+/* @own is the sender's pid namespace. */
+static bool may_meet(const struct softhca_lane *lane, const struct pid_namespace *own)
+{
+	return own == lane->peer->pid_ns ||
+	       READ_ONCE(lane->from->hca->features) & READ_ONCE(lane->to->hca->features) &
+	       SOFTHCA_FEATURE_CONTAINERS;
+}
+
 /*
- * The peer's credentials are those that it created its QP with. If it has
+ * The peer's credentials are those that it created its queue with. If it has
  * gained or changed ids since, the kernel has made it not dumpable.
  */
-enum softhca_refusal softhca_check_trust(struct softhca_qp *from, struct softhca_qp *to)
+enum softhca_refusal softhca_check_trust(const struct softhca_lane *lane)
 {
+	const struct softhca_identity *peer = lane->peer;
 	const struct cred *cred = current_cred();
 
-	if (current->mm != from->direct.mm)
+	if (current->mm != lane->from->direct.creator.mm)
 		return SOFTHCA_REFUSAL_FOREIGN;
-	if (cred->user_ns != to->direct.cred->user_ns ||
-	    task_active_pid_ns(current) != to->direct.pid_ns)
+	if (cred->user_ns != peer->cred->user_ns || !may_meet(lane, task_active_pid_ns(current)))
 		return SOFTHCA_REFUSAL_NAMESPACE;
-	if (!same_rights(cred, to->direct.cred))
+	if (!same_rights(cred, peer->cred))
 		return SOFTHCA_REFUSAL_CREDENTIALS;
 	if (!softhca_dumpable(task_tgid(current), current->mm) ||
-	    !softhca_dumpable(to->direct.process, to->direct.mm))
+	    !softhca_dumpable(peer->process, peer->mm))
 		return SOFTHCA_REFUSAL_NOT_DUMPABLE;
 	return SOFTHCA_REFUSAL_NONE;
 }
 
-/* Whether @from's packets would reach @to and be admitted there. */
-static enum softhca_refusal check_way(struct softhca_qp *from, struct softhca_qp *to)
+static enum softhca_refusal check_hca(const struct softhca_hca *hca)
 {
-	const struct softhca_flow flow = {
-		from->av.dlid, softhca_qp_pkey(from), from->av.sl, from->mtu
-	};
-	struct softhca_hca *hca = from->hca;
-	union ib_gid dgid;
-
 	if (READ_ONCE(hca->dead) || !(READ_ONCE(hca->features) & SOFTHCA_FEATURE_DIRECT))
 		return SOFTHCA_REFUSAL_HCA_OFF;
-	if (READ_ONCE(hca->checking))
-		return SOFTHCA_REFUSAL_OBSERVED;
+	return softhca_is_checking(hca) ? SOFTHCA_REFUSAL_OBSERVED : SOFTHCA_REFUSAL_NONE;
+}
 
-	memcpy(&dgid, from->av.dgid, sizeof(dgid));
-	if (softhca_port_lid(from->port, from->av.src_path_bits) != to->av.dlid ||
-	    !softhca_pkey_match(softhca_qp_pkey(from), softhca_qp_pkey(to)) ||
-	    (from->av.is_global && !softhca_port_has_gid(to->port, &dgid)))
+/* Whether packets of up to @mtu bytes that @from sends by @av would reach @to, and be let in. */
+static enum softhca_refusal check_way(struct softhca_qp *from, const struct softhca_av *av, u32 mtu,
+				      struct softhca_qp *to)
+{
+	const struct softhca_flow flow = { av->dlid, softhca_qp_pkey(from), av->sl, mtu };
+	union ib_gid sgid, dgid;
+
+	memcpy(&dgid, av->dgid, sizeof(dgid));
+	if ((to->type != IB_QPT_UD && softhca_port_lid(from->port, av->src_path_bits) != to->av.dlid) ||
+	    !softhca_pkey_match(softhca_qp_pkey(from), softhca_qp_pkey(to)))
+		return SOFTHCA_REFUSAL_PATH;
+	if (av->is_global && (!softhca_port_has_gid(to->port, &dgid) ||
+			      softhca_port_gid(from->port, av->sgid_index, &sgid)))
 		return SOFTHCA_REFUSAL_PATH;
 
 	switch (softhca_path_check(from->port, to->port, &flow)) {
@@ -132,48 +163,68 @@ static enum softhca_refusal check_way(struct softhca_qp *from, struct softhca_qp
 	}
 }
 
-enum softhca_refusal softhca_check_path(struct softhca_qp *from, struct softhca_qp *to)
+void softhca_find_arrival(const struct softhca_lane *lane, struct softhca_arrival *arrival)
 {
-	if (READ_ONCE(from->send_cq->overrun) || READ_ONCE(to->recv_cq->overrun))
+	struct softhca_packet empty = {
+		.hdr.service = SOFTHCA_SERVICE_UD,
+		.hdr.op = SOFTHCA_PKT_SEND,
+		.hdr.flags = SOFTHCA_PKT_FIRST | SOFTHCA_PKT_LAST,
+	};
+	struct softhca_port *port = lane->from->port;
+	bool datagram = softhca_lane_is_datagram(lane);
+
+	if (datagram && lane->av.is_global)
+		softhca_av_set_grh(&lane->av, port, &empty);
+	*arrival = (struct softhca_arrival){
+		.grh = empty.hdr.grh,
+		.mtu = datagram ? softhca_port_mtu(port) : lane->from->mtu,
+		.slid = softhca_port_lid(port, lane->av.src_path_bits),
+		.dlid_path_bits = softhca_port_path_bits(lane->to->port, lane->av.dlid),
+	};
+}
+
+enum softhca_refusal softhca_check_path(const struct softhca_lane *lane)
+{
+	struct softhca_qp *from = lane->from, *to = lane->to;
+	struct softhca_arrival arrival;
+	enum softhca_refusal refusal;
+
+	if (READ_ONCE(from->send_cq->overrun) || READ_ONCE(lane->cq->overrun))
 		return SOFTHCA_REFUSAL_CQ_ERROR;
-	return check_way(from, to) ?: check_way(to, from);
+	if (!may_meet(lane, from->direct.creator.pid_ns))
+		return SOFTHCA_REFUSAL_NAMESPACE;
+
+	softhca_find_arrival(lane, &arrival);
+	refusal = check_hca(from->hca) ?: check_hca(to->hca) ?:
+		  check_way(from, &lane->av, arrival.mtu, to);
+	if (!refusal && softhca_qp_is_reliable(from))
+		refusal = check_way(to, &to->av, to->mtu, from);
+	if (!refusal && memcmp(&arrival, &lane->arrival, sizeof(arrival)))
+		refusal = SOFTHCA_REFUSAL_PATH;
+	return refusal;
 }
 
 enum softhca_refusal softhca_check_sender(struct softhca_qp *from)
 {
-	enum softhca_refusal refusal = check_kind(from);
-
 	lockdep_assert_held(&from->lock);
 
-	if (refusal)
-		return refusal;
+	if (!from->direct.creator.cred)
+		return from->direct.refusal;
 	if (from->state != IB_QPS_RTS)
 		return SOFTHCA_REFUSAL_NOT_READY;
 	if (from->req.done != from->req.started)
 		return SOFTHCA_REFUSAL_BUSY;
+	/* An unreliable request completes before its packets have arrived. */
+	if (!softhca_qp_is_reliable(from) && !softhca_has_all_credits(&from->sched.requests))
+		return SOFTHCA_REFUSAL_BUSY;
 	return SOFTHCA_REFUSAL_NONE;
 }
 
-struct softhca_qp *softhca_find_peer(struct softhca_qp *from)
+/* The sender is idle, so the peer's responder stands still without its lock. */
+enum softhca_refusal softhca_check_sequence(const struct softhca_lane *lane)
 {
-	struct softhca_hca *hca = softhca_path_owner(from->port, from->av.dlid);
+	struct softhca_qp *from = lane->from, *to = lane->to;
 
-	return hca ? softhca_qp_find(hca, from->attr.dest_qp_num) : NULL;
-}
-
-enum softhca_refusal softhca_check_pair(struct softhca_qp *from, struct softhca_qp *to)
-{
-	enum softhca_refusal refusal;
-
-	if (to->attr.dest_qp_num != from->number)
-		return SOFTHCA_REFUSAL_NO_PEER;
-	refusal = check_kind(to) ?: softhca_check_trust(from, to) ?: softhca_check_path(from, to);
-	if (refusal == SOFTHCA_REFUSAL_OPTED_OUT)
-		return SOFTHCA_REFUSAL_PEER_OPTED_OUT;
-	if (refusal)
-		return refusal;
-
-	/* The sender is idle, so the peer's responder stands still without its lock. */
 	if (from->mtu != to->mtu || (from->req.psn & SOFTHCA_PSN_MASK) != READ_ONCE(to->resp.psn))
 		return SOFTHCA_REFUSAL_MISMATCH;
 	/* Only packets arm a QP, or make it migrate. */
@@ -182,7 +233,32 @@ enum softhca_refusal softhca_check_pair(struct softhca_qp *from, struct softhca_
 		return SOFTHCA_REFUSAL_BUSY;
 	/* A peer in RTR is owed the event of its first packet. */
 	if ((READ_ONCE(to->state) == IB_QPS_RTR && !READ_ONCE(to->resp.established)) ||
-	    READ_ONCE(to->resp.has_receive) || READ_ONCE(to->direct.orphan))
+	    READ_ONCE(to->resp.has_receive))
+		return SOFTHCA_REFUSAL_BUSY;
+	/* UC's packets give up their credits when they wait for a page. */
+	if (from->type == IB_QPT_UC && !list_empty(&to->resp.backlog))
 		return SOFTHCA_REFUSAL_BUSY;
 	return SOFTHCA_REFUSAL_NONE;
+}
+
+enum softhca_refusal softhca_check_pair(const struct softhca_lane *lane,
+					const struct softhca_owner *owner)
+{
+	bool datagram = softhca_lane_is_datagram(lane);
+	struct softhca_qp *to = lane->to;
+	enum softhca_refusal refusal;
+
+	if (!datagram && to->attr.dest_qp_num != lane->from->number)
+		return SOFTHCA_REFUSAL_NO_PEER;
+	refusal = check_owner(owner) ?: softhca_check_trust(lane) ?: softhca_check_path(lane);
+	if (refusal == SOFTHCA_REFUSAL_OPTED_OUT)
+		return SOFTHCA_REFUSAL_PEER_OPTED_OUT;
+	if (refusal)
+		return refusal;
+
+	if (datagram)
+		refusal = lane->qkey == to->attr.qkey ? 0 : SOFTHCA_REFUSAL_MISMATCH;
+	else
+		refusal = softhca_check_sequence(lane);
+	return refusal ?: softhca_direct_has_orphans(to) ? SOFTHCA_REFUSAL_BUSY : 0;
 }

@@ -2,9 +2,11 @@
 #ifndef SOFTHCA_DIRECT_TRAFFIC_H
 #define SOFTHCA_DIRECT_TRAFFIC_H
 
-#include "objects/qp.h"
+#include "direct/lane.h"
 
-/* Count what @from has sent on its lane to @to since the last call. Under the lane's use_lock. */
-void softhca_traffic_collect(struct softhca_qp *from, struct softhca_qp *to);
+/* Before a lane is granted, under its QP's lock. */
+int softhca_traffic_prepare(struct softhca_lane *lane);
+/* Count what has been sent on a live lane since the last call. Under its use_lock. */
+void softhca_traffic_collect(struct softhca_lane *lane);
 
 #endif /* SOFTHCA_DIRECT_TRAFFIC_H */

@@ -23,8 +23,12 @@ u64 softhca_features_of_minor(u16 minor)
 
 u64 softhca_default_features(void)
 {
-	/* NCCL takes dma-buf regions for a sign that a GPU's memory can be registered. */
-	return softhca_features_of_minor(SOFTHCA_ABI_MINOR) & ~SOFTHCA_FEATURE_DMABUF;
+	/*
+	 * NCCL takes dma-buf regions for a sign that a GPU's memory can be registered.
+	 * And only root can say whether containers may see each other's memory.
+	 */
+	return softhca_features_of_minor(SOFTHCA_ABI_MINOR) &
+	       ~(SOFTHCA_FEATURE_DMABUF | SOFTHCA_FEATURE_CONTAINERS);
 }
 
 struct softhca_owner *softhca_owner_create(struct softhca_hca *hca, u64 features, u16 abi_minor)

@@ -28,6 +28,14 @@ struct softhca_owner {
 	struct ida scope_numbers;
 };
 
+/* The process that created a QP or an XRC SRQ. Lanes go by their trust in it. */
+struct softhca_identity {
+	const struct cred *cred;	/* NULL if the object can never have a lane */
+	struct pid_namespace *pid_ns;
+	struct pid *process;
+	struct mm_struct *mm;
+};
+
 struct softhca_context {
 	struct ib_ucontext ibcontext;
 	u64 features;			/* enum softhca_feature */

@@ -107,6 +107,17 @@ int softhca_qp_check_opcode(const struct softhca_qp *qp, u32 opcode)
 	}
 }
 
+void softhca_av_set_grh(const struct softhca_av *av, struct softhca_port *port,
+			struct softhca_packet *packet)
+{
+	union ib_gid sgid = {}, dgid;
+
+	softhca_port_gid(port, av->sgid_index, &sgid);
+	memcpy(&dgid, av->dgid, sizeof(dgid));
+	softhca_packet_set_grh(packet, &sgid, &dgid, av->flow_label, av->traffic_class,
+			       av->hop_limit);
+}
+
 struct softhca_qp *softhca_qp_enter(struct softhca_hca *hca, u32 number)
 {
 	struct softhca_qp *qp;

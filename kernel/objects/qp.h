@@ -13,7 +13,6 @@
 #include "objects/cq.h"
 #include "objects/rq.h"
 
-struct softhca_lane;
 struct softhca_page_fault;
 
 /* The most requests that a QP has under way. Each needs a copy of its WQE. */
@@ -74,6 +73,7 @@ struct softhca_requester {
 		bool paused;			/* until pause_timer fires */
 		bool running;			/* as told to the poster */
 		bool draining;			/* SQD, with requests outstanding */
+		bool lagging;			/* the poster has yet to be told of done */
 		bool stray;			/* an answer had a PSN never sent... */
 		u32 stray_psn;			/* ...and expected this one */
 		enum ib_wc_status status;	/* for the request at done; 0: a flush */
@@ -164,21 +164,16 @@ struct softhca_scheduling {
 };
 
 struct softhca_qp_direct {
-	spinlock_t lock;		/* guards the next three */
-	bool open;			/* connected, and its attributes settled */
-	struct softhca_lane *out;
-	struct softhca_lane *in;
+	spinlock_t lock;		/* guards the next four */
+	bool open;			/* it receives, and its attributes are settled */
+	struct list_head in;		/* the lanes to it */
+	struct list_head orphans;	/* revoked ones that have left it a receive */
+	struct softhca_lane_counters collected;	/* as far as they are counted */
 
+	struct xarray out;		/* its lanes, which are added under the QP's lock */
+	struct softhca_ring *tallies;	/* UD: from its first lane on */
 	u8 refusal;			/* enum softhca_refusal, at the last try */
-	u64 orphan;			/* SOFTHCA_CLAIM() left by a revoked lane */
-	/* As far as they are counted. The use_lock of the lane out guards them. */
-	struct softhca_lane_counters collected;
-
-	/* Its creator. */
-	const struct cred *cred;	/* NULL if it can never have a lane */
-	struct pid_namespace *pid_ns;
-	struct pid *process;
-	struct mm_struct *mm;
+	struct softhca_identity creator;
 };
 
 /* Apart from the ib_qp, which the core frees with no grace period. */
@@ -312,6 +307,12 @@ static inline u16 softhca_qp_pkey(const struct softhca_qp *qp)
 	return softhca_port_pkey(qp->port, qp->attr.pkey_index);
 }
 
+/* Whether no packet has any. The QP holds one itself. Pairs with giving one back. */
+static inline bool softhca_has_all_credits(const struct softhca_credits *credits)
+{
+	return atomic_read_acquire(&credits->taken) <= 1;
+}
+
 static inline bool softhca_op_is_atomic(u32 opcode)
 {
 	return opcode == SOFTHCA_OP_CMP_SWAP || opcode == SOFTHCA_OP_FETCH_ADD;
@@ -359,6 +360,10 @@ void softhca_sq_reset(struct softhca_qp *qp);
 void softhca_sq_set_running(struct softhca_qp *qp, bool running);
 /* 0, or why this QP cannot run @opcode: -EINVAL or -EOPNOTSUPP. */
 int softhca_qp_check_opcode(const struct softhca_qp *qp, u32 opcode);
+
+/* Give @packet the GRH with which it leaves @port by @av. */
+void softhca_av_set_grh(const struct softhca_av *av, struct softhca_port *port,
+			struct softhca_packet *packet);
 
 /* Enter the gate of the QP that has @number. */
 struct softhca_qp *softhca_qp_enter(struct softhca_hca *hca, u32 number);

@@ -140,21 +140,30 @@ static void check_limit(struct softhca_srq *srq, u32 position)
 		srq->ibsrq.event_handler(&event, srq->ibsrq.srq_context);
 }
 
-static bool has_receive(const struct softhca_ring *memory)
+static bool find_receive(const struct softhca_ring *memory, u32 *position)
 {
 	struct softhca_ring_view ring = softhca_ring_view(memory);
 	u32 steps = softhca_ring_entries(memory) + SPARE_CLAIM_STEPS;
-	u32 at = READ_ONCE(softhca_rq_ring_header(ring)->head);
 
-	return softhca_rq_ring_find(ring, &at, &steps);
+	*position = READ_ONCE(softhca_rq_ring_header(ring)->head);
+	return softhca_rq_ring_find(ring, position, &steps);
+}
+
+void softhca_rq_mend_head(struct softhca_rq *rq)
+{
+	u32 position;
+
+	if (find_receive(rq->ring, &position))
+		softhca_rq_ring_pass(softhca_ring_view(rq->ring), position - 1);
 }
 
 bool softhca_rq_has_older_receives(const struct softhca_rq *rq)
 {
 	const struct softhca_ring *ring;
+	u32 position;
 
 	for (ring = softhca_rq_newest(rq)->older; ring; ring = ring->older) {
-		if (has_receive(ring))
+		if (find_receive(ring, &position))
 			return true;
 	}
 	return false;
@@ -165,15 +174,18 @@ static int claim_in(struct softhca_rq *rq, const struct softhca_ring *memory, u3
 {
 	struct softhca_ring_view ring = softhca_ring_view(memory);
 	u32 steps = softhca_ring_entries(memory) + SPARE_CLAIM_STEPS;
-	u32 at = READ_ONCE(softhca_rq_ring_header(ring)->head);
+	u32 head = READ_ONCE(softhca_rq_ring_header(ring)->head), at = head;
 
 	for (; softhca_rq_ring_find(ring, &at, &steps); steps--) {
+		if (unlikely(at != head) && rq->in_turn)
+			return -EBUSY;
 		if (min_length && too_short(rq, at, min_length))
 			return -EMSGSIZE;
 		if (!softhca_rq_ring_claim(ring, at, qp_num))
 			continue;
 
-		softhca_rq_ring_pass(ring, at);
+		if (!rq->in_turn)
+			softhca_rq_ring_pass(ring, at);
 		if (rq->shared)
 			check_limit(container_of(rq, struct softhca_srq, rq), at);
 		*position = at;

@@ -16,6 +16,7 @@ struct softhca_rq {
 	u64 pd;				/* in which its keys are looked up */
 	u64 token;			/* with position 0 */
 	bool shared;
+	bool in_turn;			/* its consumers take turns: see rings.h */
 	spinlock_t post_lock;		/* for posts made through the kernel */
 	atomic_t resizes;		/* under way; no lane is granted meanwhile */
 };
@@ -24,6 +25,7 @@ struct softhca_srq {
 	struct ib_srq ibsrq;
 	struct softhca_rq rq;
 	struct softhca_owner *owner;
+	struct softhca_identity creator;	/* XRC only */
 	u32 number;
 	u32 limit;			/* changed by xchg */
 	struct mutex modify_lock;
@@ -86,9 +88,11 @@ int softhca_rq_post(struct softhca_rq *rq, const struct ib_recv_wr *wr,
 
 /*
  * Claim the oldest receive for @qp_num. -EAGAIN: there is none. -EMSGSIZE: it
- * is shorter than @min_length, and stays posted.
+ * is shorter than @min_length, and stays posted. -EBUSY: it is another consumer's turn.
  */
 int softhca_rq_claim(struct softhca_rq *rq, u32 qp_num, u32 min_length, u32 *position);
+/* For a queue that no lane reaches now: give the turn to whoever claims next. */
+void softhca_rq_mend_head(struct softhca_rq *rq);
 /* -EINVAL if the entry is corrupt. */
 int softhca_rq_read(const struct softhca_rq *rq, u32 position,
 		    struct softhca_sge_list *list);

@@ -88,14 +88,8 @@ static void address(struct softhca_qp *qp, struct softhca_packet *packet,
 		.known = true,
 	};
 
-	if (av->is_global) {
-		union ib_gid sgid = {}, dgid;
-
-		softhca_port_gid(qp->port, av->sgid_index, &sgid);
-		memcpy(&dgid, av->dgid, sizeof(dgid));
-		softhca_packet_set_grh(packet, &sgid, &dgid, av->flow_label & IB_GRH_FLOWLABEL_MASK,
-				       av->traffic_class, av->hop_limit);
-	}
+	if (av->is_global)
+		softhca_av_set_grh(av, qp->port, packet);
 	if (unlikely(READ_ONCE(qp->port->egress)) && av->static_rate)
 		softhca_timing_pace(qp->port, packet, av->static_rate,
 				    &qp->paced[softhca_is_response(&packet->hdr)]);

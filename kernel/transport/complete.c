@@ -1,10 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Taking receives, and writing the completions of both queues. */
 
+#include <linux/sched/clock.h>
+
 #include "direct/direct.h"
 #include "check/check.h"
 #include "transport/trace.h"
 #include "transport/transport.h"
+
+/* How long a lane may keep its turn at a UD QP's receives, and how often that is enforced. */
+#define TURN_WAIT_NS (20 * NSEC_PER_USEC)
+#define MAX_EVICTIONS 4
 
 bool softhca_target_enter(struct softhca_qp *qp, u32 srq_num, struct softhca_target *target)
 {
@@ -39,26 +45,76 @@ static void publish(struct softhca_qp *qp, struct softhca_cq *cq, u64 token, boo
 		softhca_engine_abort(qp, SOFTHCA_CAUSE_CQ_OVERRUN);
 }
 
-/* A receive that a lane claimed and could not finish comes before all others. */
-static bool holds_receive(struct softhca_qp *qp)
+static noinline bool adopt_receive(struct softhca_qp *qp, const struct softhca_rq *rq)
 {
 	struct softhca_responder *resp = &qp->resp;
+	struct softhca_target target;
+	u32 srq_num;
 
-	if (!resp->has_receive && softhca_direct_take_claim(qp, &resp->receive))
-		WRITE_ONCE(resp->has_receive, true);
+	while (!resp->has_receive && softhca_direct_adopt(qp, rq, &srq_num, &resp->receive)) {
+		if (!softhca_target_enter(qp, srq_num, &target))
+			continue;
+		if (softhca_rq_is(target.rq, resp->receive, qp->number, SOFTHCA_PHASE_CLAIMED)) {
+			resp->srq_num = srq_num;
+			WRITE_ONCE(resp->has_receive, true);
+		}
+		softhca_target_leave(&target);
+	}
 	return resp->has_receive;
+}
+
+/* A receive that a lane claimed and could not finish comes before all others. @rq may be NULL. */
+static bool holds_receive(struct softhca_qp *qp, const struct softhca_rq *rq)
+{
+	return qp->resp.has_receive || (softhca_direct_has_orphans(qp) && adopt_receive(qp, rq));
+}
+
+static int try_receive(struct softhca_qp *qp, struct softhca_rq *rq, u32 min_length)
+{
+	int err;
+
+	if (holds_receive(qp, rq))
+		return 0;
+	err = softhca_rq_claim(rq, qp->number, min_length, &qp->resp.receive);
+	WRITE_ONCE(qp->resp.has_receive, !err);
+	return err;
+}
+
+/* A lane has the turn. Its sender may have lost the CPU, or be stopped for good. */
+static noinline int await_turn(struct softhca_qp *qp, struct softhca_rq *rq, u32 min_length)
+{
+	bool open = qp->direct.open;
+	unsigned int evictions;
+	u64 end;
+	int err;
+
+	for (evictions = 0; open && evictions < MAX_EVICTIONS; evictions++) {
+		end = local_clock() + TURN_WAIT_NS;
+		do {
+			err = try_receive(qp, rq, min_length);
+			if (err != -EBUSY)
+				return err;
+			cpu_relax();
+		} while (local_clock() < end);
+		softhca_direct_evict(qp);
+	}
+
+	softhca_direct_close(qp);
+	if (!holds_receive(qp, rq))
+		softhca_rq_mend_head(rq);
+	err = try_receive(qp, rq, min_length);
+	if (open)
+		softhca_direct_open(qp);
+	/* Only its owner can still be moving the head. */
+	return err == -EBUSY ? -EAGAIN : err;
 }
 
 int softhca_receive_hold(struct softhca_qp *qp, const struct softhca_target *target,
 			 u32 min_length)
 {
-	int err;
+	int err = try_receive(qp, target->rq, min_length);
 
-	if (holds_receive(qp))
-		return 0;
-	err = softhca_rq_claim(target->rq, qp->number, min_length, &qp->resp.receive);
-	WRITE_ONCE(qp->resp.has_receive, !err);
-	return err;
+	return unlikely(err == -EBUSY) ? await_turn(qp, target->rq, min_length) : err;
 }
 
 int softhca_receive_buffer(struct softhca_qp *qp, const struct softhca_target *target,
@@ -97,6 +153,8 @@ static void finish_receive(struct softhca_qp *qp, const struct softhca_target *t
 	smp_store_release(&entry->slot, SOFTHCA_SLOT(position, qp->number, SOFTHCA_PHASE_DONE));
 	WRITE_ONCE(qp->resp.has_receive, false);
 	publish(qp, target->cq, softhca_rq_token(target->rq, position), solicited);
+	if (target->rq->in_turn)
+		softhca_rq_ring_pass(softhca_ring_view(target->rq->ring), position);
 }
 
 void softhca_receive_complete(struct softhca_qp *qp, const struct softhca_target *target,
@@ -148,11 +206,13 @@ void softhca_flush_receives(struct softhca_qp *qp)
 	struct softhca_target target;
 	u32 left;
 
-	if (holds_receive(qp) && softhca_target_enter(qp, qp->resp.srq_num, &target)) {
-		flush_receive(qp, &target);
-		softhca_target_leave(&target);
+	while (holds_receive(qp, NULL)) {
+		if (softhca_target_enter(qp, qp->resp.srq_num, &target)) {
+			flush_receive(qp, &target);
+			softhca_target_leave(&target);
+		}
+		WRITE_ONCE(qp->resp.has_receive, false);
 	}
-	WRITE_ONCE(qp->resp.has_receive, false);
 	if (qp->rq != &qp->own_rq)
 		return;
 
@@ -168,11 +228,13 @@ void softhca_receive_abandon(struct softhca_qp *qp)
 {
 	struct softhca_target target;
 
-	if (holds_receive(qp) && softhca_target_enter(qp, qp->resp.srq_num, &target)) {
-		softhca_rq_free(target.rq, qp->resp.receive);
-		softhca_target_leave(&target);
+	while (holds_receive(qp, NULL)) {
+		if (softhca_target_enter(qp, qp->resp.srq_num, &target)) {
+			softhca_rq_free(target.rq, qp->resp.receive);
+			softhca_target_leave(&target);
+		}
+		WRITE_ONCE(qp->resp.has_receive, false);
 	}
-	WRITE_ONCE(qp->resp.has_receive, false);
 }
 
 static void report_request(struct softhca_qp *qp, enum ib_wc_status status, u32 byte_len)
@@ -194,10 +256,31 @@ static void report_request(struct softhca_qp *qp, enum ib_wc_status status, u32 
 		status != IB_WC_SUCCESS);
 }
 
+static void announce_done(struct softhca_qp *qp)
+{
+	/* Pairs with the poster's acquire, before it takes a lane. */
+	smp_store_release(&softhca_sq_header(qp)->done, qp->req.done);
+}
+
+/* An unreliable request completes when it is sent. A lane must not overtake its packets. */
 static void retire_request(struct softhca_qp *qp)
 {
-	/* Pairs with the poster's acquire, before it takes the lane. */
-	smp_store_release(&softhca_sq_header(qp)->done, ++qp->req.done);
+	qp->req.done++;
+	if (softhca_qp_is_reliable(qp) || !softhca_direct_has_lanes(qp))
+		announce_done(qp);
+	else
+		WRITE_ONCE(qp->req.lagging, true);
+}
+
+void softhca_requests_catch_up(struct softhca_qp *qp)
+{
+	/* [LAG]: whoever gives the last credit back sees that we lag, or we see it back. */
+	smp_mb();
+	if (!softhca_has_all_credits(&qp->sched.requests))
+		return;
+	WRITE_ONCE(qp->req.lagging, false);
+	softhca_direct_rejoin(qp);
+	announce_done(qp);
 }
 
 void softhca_request_complete(struct softhca_qp *qp)
@@ -207,7 +290,7 @@ void softhca_request_complete(struct softhca_qp *qp)
 	qp->requests++;
 	qp->bytes += track->length;
 	softhca_count(qp->hca, SOFTHCA_COUNT_ENGINE_REQUESTS);
-	if (qp->direct.cred && track->opcode <= SOFTHCA_OP_FETCH_ADD)
+	if (qp->direct.creator.cred && track->opcode <= SOFTHCA_OP_FETCH_ADD)
 		softhca_count(qp->hca, SOFTHCA_COUNT_DIRECT_MISSES);
 	if (track->flags & SOFTHCA_SEND_SIGNALED || qp->sq.signal_all)
 		report_request(qp, IB_WC_SUCCESS, track->length);

@@ -57,6 +57,7 @@ void softhca_request_fail(struct softhca_qp *qp, enum ib_wc_status status, u32 v
 		return;
 	}
 	qp->vendor_err = vendor_err;
+	softhca_direct_release_all(qp);
 	softhca_enter_state(qp, IB_QPS_SQE);
 	softhca_flush_requests(qp);
 }

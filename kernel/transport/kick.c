@@ -134,6 +134,9 @@ static void give_back_request(struct softhca_credits *credits, struct softhca_ru
 
 	rcu_read_lock();
 	events = give_back(qp, credits);
+	/* [LAG]: the decrement is a full fence. */
+	if (unlikely(READ_ONCE(qp->req.lagging)) && softhca_has_all_credits(credits))
+		events |= SOFTHCA_EVENT_WORK;
 	if (unlikely(atomic_read(withdrawn)) && atomic_xchg(withdrawn, 0))
 		events |= SOFTHCA_EVENT_RESEND;
 	if (unlikely(events))

@@ -55,10 +55,4 @@ static inline bool softhca_has_credit(const struct softhca_credits *credits)
 	return atomic_read(&credits->taken) <= SOFTHCA_CREDITS;
 }
 
-/* Whether no packet has any. Pairs with giving one back: its consumer is done with it. */
-static inline bool softhca_has_all_credits(const struct softhca_credits *credits)
-{
-	return atomic_read_acquire(&credits->taken) <= 1;
-}
-
 #endif /* SOFTHCA_TRANSPORT_KICK_H */

@@ -386,6 +386,8 @@ void softhca_requester_run(struct softhca_qp *qp, struct softhca_run *run)
 	}
 
 	send_some(qp, run);
+	if (unlikely(req->lagging))
+		softhca_requests_catch_up(qp);
 	if (unlikely(req->draining) && req->done == req->started) {
 		req->draining = false;
 		if (qp->attr.en_sqd_async_notify)

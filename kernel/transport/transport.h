@@ -64,7 +64,7 @@ static inline enum softhca_outcome softhca_refuse_invalid(struct softhca_verdict
 
 bool softhca_target_enter(struct softhca_qp *qp, u32 srq_num, struct softhca_target *target);
 void softhca_target_leave(struct softhca_target *target);
-/* Make sure that the QP holds a receive. The errors are softhca_rq_claim()'s. */
+/* Make sure that the QP holds a receive. The errors are softhca_rq_claim()'s, but -EBUSY. */
 int softhca_receive_hold(struct softhca_qp *qp, const struct softhca_target *target,
 			 u32 min_length);
 /* The buffer of that receive, to put @length bytes at @offset. It lives in qp->sges. */
@@ -78,6 +78,8 @@ void softhca_receive_abandon(struct softhca_qp *qp);
 
 /* Complete the oldest request, which has succeeded. */
 void softhca_request_complete(struct softhca_qp *qp);
+/* For a requester that is lagging: tell the poster, once all its packets have arrived. */
+void softhca_requests_catch_up(struct softhca_qp *qp);
 void softhca_flush_requests(struct softhca_qp *qp);
 void softhca_flush_receives(struct softhca_qp *qp);
 

@@ -19,6 +19,7 @@ union request {
 	struct softhca_post post;
 	struct softhca_explain explain;
 	struct softhca_new_set new_set;
+	struct softhca_release release;
 };
 
 struct call {
@@ -37,7 +38,7 @@ static int grant(struct softhca_qp *qp, struct call *call)
 {
 	struct softhca_grant *grant = &call->request.grant;
 
-	if (grant->reserved || grant->reserved2)
+	if (grant->reserved || grant->reserved2 || grant->reserved3)
 		return -EINVAL;
 	return softhca_direct_grant(qp, grant);
 }
@@ -50,7 +51,7 @@ static int publish(struct softhca_qp *qp, const struct softhca_publish *request)
 	if (!softhca_maps_rings(qp->owner))
 		return -EOPNOTSUPP;
 	if (softhca_cq_publish(qp->send_cq, token, false)) {
-		softhca_direct_release(qp);
+		softhca_direct_release_all(qp);
 		softhca_engine_abort(qp, SOFTHCA_CAUSE_CQ_OVERRUN);
 	}
 	return 0;
@@ -128,7 +129,10 @@ static long call_on_qp(struct call *call, unsigned int command)
 		softhca_direct_settle(qp);
 		break;
 	case SOFTHCA_IOCTL_RELEASE:
-		softhca_direct_release(qp);
+		softhca_direct_release_all(qp);
+		break;
+	case SOFTHCA_IOCTL_RELEASE_LANE:
+		softhca_direct_release(qp, call->request.release.lane);
 		break;
 	case SOFTHCA_IOCTL_GRANT:
 		err = grant(qp, call);
@@ -179,7 +183,7 @@ static unsigned int recognise(unsigned int command)
 		SOFTHCA_IOCTL_WAKE_SEND_CQ, SOFTHCA_IOCTL_WAKE_PEER_CQ, SOFTHCA_IOCTL_SETTLE,
 		SOFTHCA_IOCTL_RELEASE, SOFTHCA_IOCTL_GRANT, SOFTHCA_IOCTL_ATTACH,
 		SOFTHCA_IOCTL_PUBLISH, SOFTHCA_IOCTL_POST, SOFTHCA_IOCTL_EXPLAIN,
-		SOFTHCA_IOCTL_NEW_SET, SOFTHCA_IOCTL_RESUME_SET,
+		SOFTHCA_IOCTL_NEW_SET, SOFTHCA_IOCTL_RESUME_SET, SOFTHCA_IOCTL_RELEASE_LANE,
 	};
 	unsigned int i;
 

@@ -45,8 +45,10 @@ static int softhca_create_srq(struct ib_srq *ibsrq, struct ib_srq_init_attr *ini
 		goto err_ring;
 
 	init->attr.max_wr = srq->rq.max_wr;
-	if (xrc)
+	if (xrc) {
 		ibsrq->ext.xrc.srq_num = srq->number;
+		softhca_direct_enrol_srq(srq);
+	}
 	softhca_gate_open(&srq->gate);
 	softhca_table_publish(&hca->srqs, srq->number, srq);
 	return 0;
@@ -66,6 +68,7 @@ static int softhca_destroy_srq(struct ib_srq *ibsrq, struct ib_udata *udata)
 	struct softhca_srq *srq = to_srq(ibsrq);
 
 	softhca_gate_close(&srq->gate);
+	softhca_direct_dismiss_srq(srq);
 	/* The completions of a plain SRQ went with the QPs that used it. */
 	if (ibsrq->srq_type == IB_SRQT_XRC && !softhca_maps_rings(srq->owner))
 		softhca_cq_purge_srq(to_cq(ibsrq->ext.cq), srq->number);

@@ -10,11 +10,11 @@ randomise_addresses
 
 for mode in direct doorbell; do
     for program in ib_{send,write,read,atomic}_{lat,bw}; do
-        check_perftest $mode RC "$program"
+        check_perftest $mode "$program"
     done
 done
-check_perftest kernel RC ib_send_lat
-check_perftest kernel RC ib_write_bw
+check_perftest kernel ib_send_lat
+check_perftest kernel ib_write_bw
 
 # Its buffer is on demand, so nothing goes direct.
 for program in ib_{send,write,read}_bw; do

@@ -9,18 +9,18 @@ require ibv_devinfo ibv_rc_pingpong
 
 check_devinfo
 for mode in direct doorbell kernel; do
-    check_pingpong $mode RC ibv_rc_pingpong -c -s 20000
-    check_pingpong $mode RC ibv_rc_pingpong -c -e
-    check_pingpong $mode RC ibv_rc_pingpong -t
-    check_pingpong $mode RC ibv_srq_pingpong -c -q 4
+    check_pingpong $mode ibv_rc_pingpong -c -s 20000
+    check_pingpong $mode ibv_rc_pingpong -c -e
+    check_pingpong $mode ibv_rc_pingpong -t
+    check_pingpong $mode ibv_srq_pingpong -c -q 4
 done
 # These transports have no direct path, so the doorbell mode would be the same again.
 for mode in direct kernel; do
-    check_pingpong $mode UC ibv_uc_pingpong -c
-    check_pingpong $mode UD ibv_ud_pingpong -c
-    check_pingpong $mode XRC ibv_xsrq_pingpong
+    check_pingpong $mode ibv_uc_pingpong -c
+    check_pingpong $mode ibv_ud_pingpong -c
+    check_pingpong $mode ibv_xsrq_pingpong
 done
-check_pingpong direct RC ibv_rc_pingpong -c --new_send -g 0
-check_pingpong direct UD ibv_ud_pingpong -c -e -g 0
+check_pingpong direct ibv_rc_pingpong -c --new_send -g 0
+check_pingpong direct ibv_ud_pingpong -c -e -g 0
 check_fails "a wrong setting is named, though the program cannot tell" \
     "softhca: SOFTHCA_MODE is 'fast'" env SOFTHCA_MODE=fast ibv_devinfo -d softhca0

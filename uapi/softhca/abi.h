@@ -51,7 +51,8 @@
 	X(ATOMIC_WRITE,	19,	"atomic_write",	2)	\
 	X(RESIZE_SRQ,	20,	"resize_srq",	2)	\
 	X(IMPORT,	21,	"import",	2)	\
-	X(PORT_SPEED,	22,	"port_speed",	2)
+	X(PORT_SPEED,	22,	"port_speed",	2)	\
+	X(CONTAINERS,	23,	"containers",	2)
 
 #define SOFTHCA_FEATURE_CONSTANT(id, bit, name, minor) \
 	SOFTHCA_FEATURE_##id = 1 << (bit),

@@ -22,14 +22,14 @@
 #define SOFTHCA_REFUSAL_LIST(X)							\
 	X(NONE,		0, "granted")						\
 	X(NOT_ASKED,	1, "the QP has not asked for a lane")			\
-	X(NOT_RC,	2, "only RC QPs of user processes get lanes")		\
+	X(NOT_RC,	2, "only user processes' send queues get lanes")	\
 	X(OPTED_OUT,	3, "the direct path is off in this context")		\
 	X(PEER_OPTED_OUT, 4, "the direct path is off in the peer's context")	\
 	X(HCA_OFF,	5, "the direct path is off on one of the HCAs")		\
 	X(NOT_READY,	6, "the QP is not ready to send")			\
-	X(NO_PEER,	7, "no user RC QP is connected back to this one")	\
+	X(NO_PEER,	7, "no user QP of this host takes its requests")	\
 	X(BUSY,		8, "the engine has work outstanding")			\
-	X(MISMATCH,	9, "the two QPs disagree on PSN or MTU")		\
+	X(MISMATCH,	9, "the two QPs disagree on PSN, MTU or Q_Key")	\
 	X(CREDENTIALS,	10, "the processes differ in ids or capabilities")	\
 	X(NAMESPACE,	11, "the processes are in different namespaces")	\
 	X(NOT_DUMPABLE,	12, "one of the processes is not dumpable")		\
@@ -55,6 +55,8 @@ enum softhca_lane_flags {
 	SOFTHCA_LANE_ATOMIC = 1 << 2,
 	SOFTHCA_LANE_SRQ = 1 << 3,		/* the receive queue is shared */
 	SOFTHCA_LANE_TIMESTAMPS = 1 << 4,	/* the peer's CQ wants them */
+	SOFTHCA_LANE_IN_TURN = 1 << 5,		/* the receive queue's consumers take turns */
+	SOFTHCA_LANE_GRH = 1 << 6,		/* each datagram comes with one */
 };
 
 /* What a lane lets its sender map. */
@@ -62,20 +64,20 @@ enum softhca_window_kind {
 	SOFTHCA_WINDOW_PEER_RQ,
 	SOFTHCA_WINDOW_PEER_CQ,
 	SOFTHCA_WINDOW_LOCAL_KEY,	/* in the QP's own PD */
-	SOFTHCA_WINDOW_REMOTE_KEY,	/* in the peer QP's PD */
+	SOFTHCA_WINDOW_REMOTE_KEY,	/* in the peer QP's PD, or the XRC SRQ's */
 	SOFTHCA_WINDOW_RECV_KEY,	/* in the PD of the peer's receive queue */
 	SOFTHCA_WINDOW_KINDS,
 };
 
 /*
- * Ask for a lane. It replaces any that the QP has, and clears alarm and claim. A
- * refusal is no error: the call succeeds and says why.
+ * Ask for a lane. It replaces any that the QP has under that index. A refusal is no
+ * error: the call succeeds and says why.
  */
 struct softhca_grant {
-	__u32 qp_num;			/* in; the rest is out */
+	__u32 qp_num;			/* in; unless marked, the rest is out */
 	__u32 refusal;
 	__u32 flags;
-	__u32 mtu;			/* in bytes */
+	__u32 mtu;			/* in bytes; for UD, the longest message */
 	__u32 peer_qp_num;		/* for the slot word */
 	__u32 peer_max_sge;
 	__aligned_u64 token;		/* for the peer's CQ, with position 0 */
@@ -92,9 +94,24 @@ struct softhca_grant {
 	 */
 	__u32 scopes[SOFTHCA_WINDOW_KINDS];
 	__u32 reserved2;
+	__u32 lane;			/* in: its index */
+	__u32 srq_num;			/* in: XRC's destination */
+	struct softhca_send_ud ud;	/* in: UD's */
+	__u32 ticket;			/* for the slot word of a receive that is HELD */
+	__u32 reserved3;
+	/* UD: a struct softhca_lane_tally for each index, in this queue file. It never moves. */
+	struct softhca_ring_info tallies;
+	__u8 grh[40];			/* of an empty SEND */
 };
 
-SOFTHCA_ASSERT_SIZE(softhca_grant, 112);
+SOFTHCA_ASSERT_SIZE(softhca_grant, 240);
+
+struct softhca_release {
+	__u32 qp_num;
+	__u32 lane;
+};
+
+SOFTHCA_ASSERT_SIZE(softhca_release, 8);
 
 /*
  * Make a set of mappings, for this process alone. The result is a descriptor: map
@@ -109,7 +126,7 @@ struct softhca_new_set {
 SOFTHCA_ASSERT_SIZE(softhca_new_set, 8);
 
 /*
- * Add to a set a mapping of something that the QP's lane reaches. The result is a
+ * Add to a set a mapping of something that a lane of the QP reaches. The result is a
  * descriptor: map it once (MAP_SHARED, offset 0, mmap_size bytes) and close it. Unmapping
  * ends the mapping. ENOLINK: no lane. ENOKEY: no such key, or one that only the
  * engine serves. ENOSPC: the set is full, or page tables have used their budget.
@@ -128,7 +145,10 @@ struct softhca_attach {
 	__u32 attrs;			/* enum softhca_mr_attrs */
 	/* Minor 2: */
 	__u32 set;			/* in: its number */
-	__u32 reserved;
+	union {
+		__u32 reserved;
+		__u32 lane;		/* in: its index */
+	};
 };
 
 SOFTHCA_ASSERT_SIZE(softhca_attach, 64);
@@ -164,14 +184,14 @@ SOFTHCA_ASSERT_SIZE(softhca_explain, 16);
 
 #define SOFTHCA_IOCTL_TYPE 0x1b
 
-/* The argument of these five is a QP number. */
+/* The argument of these five is a QP number. Its claim word says which peer is meant. */
 #define SOFTHCA_IOCTL_DOORBELL		_IO(SOFTHCA_IOCTL_TYPE, 0xc0)
 /* Raise the event of a CQ that is armed: the QP's send CQ, or the peer's. */
 #define SOFTHCA_IOCTL_WAKE_SEND_CQ	_IO(SOFTHCA_IOCTL_TYPE, 0xc1)
 #define SOFTHCA_IOCTL_WAKE_PEER_CQ	_IO(SOFTHCA_IOCTL_TYPE, 0xc2)
 /* The peer's CQ looked full: publish the claimed receive, or overrun. */
 #define SOFTHCA_IOCTL_SETTLE		_IO(SOFTHCA_IOCTL_TYPE, 0xc3)
-/* Give up the lane, if there is one. */
+/* Give up all of its lanes. */
 #define SOFTHCA_IOCTL_RELEASE		_IO(SOFTHCA_IOCTL_TYPE, 0xc4)
 /* The argument is a set's number. Clears STOPPED and FAULTED, and takes the scratch page away. */
 #define SOFTHCA_IOCTL_RESUME_SET	_IO(SOFTHCA_IOCTL_TYPE, 0xc5)
@@ -182,5 +202,6 @@ SOFTHCA_ASSERT_SIZE(softhca_explain, 16);
 #define SOFTHCA_IOCTL_POST	_IOW(SOFTHCA_IOCTL_TYPE, 0xd3, struct softhca_post)
 #define SOFTHCA_IOCTL_EXPLAIN	_IOWR(SOFTHCA_IOCTL_TYPE, 0xd4, struct softhca_explain)
 #define SOFTHCA_IOCTL_NEW_SET	_IOWR(SOFTHCA_IOCTL_TYPE, 0xd5, struct softhca_new_set)
+#define SOFTHCA_IOCTL_RELEASE_LANE _IOW(SOFTHCA_IOCTL_TYPE, 0xd6, struct softhca_release)
 
 #endif /* SOFTHCA_UAPI_QUEUE_FILE_H */

@@ -38,6 +38,7 @@ enum softhca_phase {
 	SOFTHCA_PHASE_CLAIMED,		/* for the receiving QP named */
 	SOFTHCA_PHASE_DONE,
 	SOFTHCA_PHASE_POLLED,		/* a receive whose token is leaving the CQ */
+	SOFTHCA_PHASE_HELD,		/* claimed by the lane whose ticket is named */
 };
 
 #define SOFTHCA_SLOT(position, qp_num, phase) \
@@ -165,7 +166,7 @@ SOFTHCA_ASSERT_OFFSET(softhca_send_entry, ud.qp_num, 80);
 
 /* The kernel sets these with an atomic OR: LANE in a send queue, the others in a set. */
 enum softhca_alarm {
-	SOFTHCA_ALARM_LANE = 1 << 0,	/* the lane is gone; the next grant clears it */
+	SOFTHCA_ALARM_LANE = 1 << 0,	/* a bit of its revoked[] was set; the poster clears it */
 	SOFTHCA_ALARM_WINDOW = 1 << 1,	/* a bit of revoked[] was set; the holder clears it */
 	SOFTHCA_ALARM_FAULTED = 1 << 2,	/* an access has landed in the scratch page */
 	SOFTHCA_ALARM_STOPPED = 1 << 3,	/* every access will, until the set is resumed */
@@ -194,8 +195,10 @@ struct softhca_set_header {
 
 SOFTHCA_ASSERT_SIZE(softhca_set_header, 2112);
 
-/* Minor 1 kept the windows in the send queue. This remains as the size of that field. */
+/* Minor 1 kept so many windows in the send queue. */
 #define SOFTHCA_LANE_WINDOWS 2048
+/* A UD QP has a lane for each destination, and an XRC QP for each SRQ. Others have only lane 0. */
+#define SOFTHCA_QP_LANES 2048
 
 /* Running totals of a QP's direct traffic, for the port counters. */
 struct softhca_lane_counters {
@@ -207,13 +210,27 @@ struct softhca_lane_counters {
 	__aligned_u64 more_packets_fetched;
 };
 
+/* The same for one lane of a UD QP, since each has a route of its own. */
+struct softhca_lane_tally {
+	__aligned_u64 datagrams;
+	__aligned_u64 bytes;
+};
+
+/* A claim is SOFTHCA_CLAIM() | SOFTHCA_CLAIM_BY(), and then also SOFTHCA_CLAIM_WON. */
 #define SOFTHCA_CLAIM(position) ((__u64)(position) << 32 | 1)
+#define SOFTHCA_CLAIM_WON 2
+#define SOFTHCA_CLAIM_BY(lane) ((__u64)(lane) << 8)
+#define SOFTHCA_CLAIM_LANE(claim) ((__u32)(claim) >> 8)
+#define SOFTHCA_CLAIM_POSITION(claim) ((__u32)((claim) >> 32))
 
 struct softhca_sq_header {
 	__u32 tail;			/* poster */
 	__u32 reserved0[15];
 
-	/* Engine, with release: every completion below it is in the CQ. */
+	/*
+	 * Engine, with release: every completion below it is in the CQ. While a UD
+	 * or UC QP has a lane, the packets of those requests have arrived too.
+	 */
 	__u32 done;
 	__u32 running;			/* engine: it will look at tail again */
 	__u32 state;			/* kernel: the QP's */
@@ -221,11 +238,11 @@ struct softhca_sq_header {
 	__u32 reserved1[12];
 
 	/*
-	 * Poster: SOFTHCA_CLAIM() of the peer's receive that it is about to
-	 * claim. Zeroed only once the completion is published and any wake-up
-	 * made, with FAULTED clear. Otherwise the poster releases the lane before
-	 * it posts again. At the lane's end the kernel reuses or flushes a
-	 * CLAIMED receive, and publishes a DONE one that its CQ lacks.
+	 * Poster: the claim of the peer's receive that it is about to take, marked
+	 * WON once the receive is HELD. Zeroed only once the completion is published
+	 * and any wake-up made, with FAULTED clear; or after releasing that lane. At
+	 * a lane's end the kernel reuses or flushes a receive that it holds, and
+	 * publishes one that it has won and made DONE, unless the CQ has it.
 	 */
 	__aligned_u64 claim;
 	struct softhca_lane_counters counters;	/* poster; survive RESET */
@@ -233,7 +250,8 @@ struct softhca_sq_header {
 	__u32 detour;
 	__u32 reserved2[3];
 
-	__u32 revoked[SOFTHCA_LANE_WINDOWS / 32];	/* unused since minor 2 */
+	/* Both, atomically: lane n is bit n % 32 of word n / 32. Its next grant clears it too. */
+	__u32 revoked[SOFTHCA_QP_LANES / 32];
 };
 
 SOFTHCA_ASSERT_SIZE(softhca_sq_header, 448);
@@ -247,7 +265,11 @@ SOFTHCA_ASSERT_OFFSET(softhca_sq_header, revoked, 192);
  * Post: reserve a FREE entry, fill it, and make it POSTED.
  *
  * Consume: find the oldest POSTED entry, copy and check it, claim it, place the
- * data, fill in the result, CAS it to DONE, and publish a token.
+ * data, fill in the result, make it DONE, and publish a token.
+ *
+ * A UD QP's own queue has many consumers, and must still complete in order. So they
+ * take turns: each claims only the entry at the head, and moves the head on only when
+ * it has published its token. The engine revokes a lane that keeps it waiting.
  *
  * Poll: read the result, and free the entry. Where lanes reach the CQ, the entry
  * becomes POLLED before its token is removed. A receive that is still DONE after
@@ -299,7 +321,7 @@ struct softhca_rq_header {
 	__u32 posted;			/* poster; shared queues only */
 	__u32 reserved0[14];
 
-	__u32 head;			/* consumers: only a hint */
+	__u32 head;			/* consumers: only a hint, unless they take turns */
 	/*
 	 * Kernel: the armed SRQ limit, or 0. A lane leaves an entry to the
 	 * engine if (__u16)(posted - ordinal) < limit.

@@ -145,17 +145,27 @@ SOFTHCA_INLINE bool softhca_rq_ring_find(struct softhca_ring_view ring, __u32 *p
 	return false;
 }
 
-/* Take a posted receive for the QP @qp_num. False: another consumer was first. */
-SOFTHCA_INLINE bool softhca_rq_ring_claim(struct softhca_ring_view ring, __u32 position,
-					  __u32 qp_num)
+/* Give a posted receive the slot word @taken. False: another consumer was first. */
+SOFTHCA_INLINE bool softhca_rq_entry_take(struct softhca_recv_entry *entry, __u32 position,
+					  __u64 taken)
 {
 	__u64 posted = SOFTHCA_SLOT(position, 0, SOFTHCA_PHASE_POSTED);
 
-	return SOFTHCA_TRY_CMPXCHG(softhca_rq_ring_entry(ring, position)->slot, &posted,
-				   SOFTHCA_SLOT(position, qp_num, SOFTHCA_PHASE_CLAIMED));
+	return SOFTHCA_TRY_CMPXCHG(entry->slot, &posted, taken);
 }
 
-/* After a claim: tell the next consumer where to start. */
+/* The same for the QP @qp_num. */
+SOFTHCA_INLINE bool softhca_rq_ring_claim(struct softhca_ring_view ring, __u32 position,
+					  __u32 qp_num)
+{
+	return softhca_rq_entry_take(softhca_rq_ring_entry(ring, position), position,
+				     SOFTHCA_SLOT(position, qp_num, SOFTHCA_PHASE_CLAIMED));
+}
+
+/*
+ * Tell the next consumer where to start. Where they take turns, this follows the CAS
+ * that published the token, and the next one's token follows the CAS of its claim.
+ */
 SOFTHCA_INLINE void softhca_rq_ring_pass(struct softhca_ring_view ring, __u32 position)
 {
 	SOFTHCA_STORE(softhca_rq_ring_header(ring)->head, position + 1);

@@ -167,6 +167,20 @@ TEST_CASE("posting and polling allocate nothing in any mode, from the first requ
     CHECK((sender.qp.direct_requests() != 0) == (mode == Mode::direct));
 }
 
+TEST_CASE("a UD QP allocates nothing for new destinations") {
+    Pair pair({.hca = "softhca0", .type = QpType::ud}, {.hca = "softhca1", .type = QpType::ud});
+    Side& sender = pair.sender;
+    const unsigned long before = allocations;
+    bool ok = true;
+    for (std::uint32_t i = 0; ok && i < 300; ++i) {
+        const Destination to{&sender.handle, sender.destination.qp_number + i % 100, qkey};
+        ok = sender.qp.send_to({}, to, {.id = 0}) && sender.cq.poll().size() == 1;
+    }
+    const unsigned long after = allocations;
+    CHECK(ok);
+    CHECK(after == before);
+}
+
 TEST_CASE("a lane goes only to a peer that opted in and has the same rights") {
     CHECK(refusal_towards([] {}) == "granted");
     CHECK_THAT(refusal_towards([] {}, Mode::doorbell), Contains("off in the peer's context"));
@@ -177,6 +191,46 @@ TEST_CASE("a lane goes only to a peer that opted in and has the same rights") {
                        host::fail(errno, "setuid");
                }),
                Contains("differ in ids"));
+}
+
+TEST_CASE("a lane crosses pid namespaces only while both HCAs allow containers") {
+    const host::SpareHca hcas[2];
+    for (const host::SpareHca& hca : hcas)
+        REQUIRE(host::eventually(
+            [&] { return Device::open(hca.name).query_port().state == PortState::active; }));
+    const bool other_user = GENERATE(false, true);
+    const host::Shared<Meeting> meeting;
+    host::Child parent([&] {
+        if (::unshare(CLONE_NEWPID) != 0)
+            host::fail(errno, "unshare");
+        host::Child contained([&] {
+            if (other_user && (::setuid(65534) != 0 || ::prctl(PR_SET_DUMPABLE, 1) != 0))
+                host::fail(errno, "setuid");
+            Side target({hcas[1].name});
+            meeting->meet(1, target.card(), target.qp);
+            meeting->pass(6);
+        });
+        ::_exit(contained.wait() != 0);
+    });
+    Side sender({hcas[0].name});
+    const RemoteAddress to = meeting->meet(0, sender.card(), sender.qp).memory;
+    const auto path = [&] {
+        for (int i = 0; i < 100; ++i)
+            sender.writes_directly(to);
+        return shown_path(sender, sender.qp.number());
+    };
+
+    CHECK(path() == "engine NAMESPACE");
+    hcas[0].set("features", "+containers");
+    CHECK(path() == "engine NAMESPACE");
+    hcas[1].set("features", "+containers");
+    CHECK(path() == (other_user ? "engine CREDENTIALS" : "direct NONE"));
+    hcas[0].set("features", "all");
+    CHECK(!sender.writes_directly(to));
+    CHECK(mappings() == 0);
+    CHECK(path() == "engine NAMESPACE");
+    meeting->pass(6);
+    CHECK(parent.wait() == 0);
 }
 
 TEST_CASE("the lane follows the HCA's setting, and takes its mappings with it") {

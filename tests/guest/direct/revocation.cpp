@@ -12,13 +12,21 @@ namespace {
 
 /// A lone lane takes its mappings with it. One of two leaves them, and has its set stopped.
 void at_every_step(const std::function<void(Trial&, int)>& run, bool resizes_cq = false) {
-    const bool alone = GENERATE(true, false);
-    Pair pair;
+    using Case = std::tuple<QpType, bool, bool>;
+    const auto [type, shared, alone] =
+        GENERATE(Case{QpType::rc, false, true}, Case{QpType::rc, false, false},
+                 Case{QpType::uc, false, true}, Case{QpType::ud, false, false},
+                 Case{QpType::ud, true, true}, Case{QpType::xrc_send, true, false});
+    INFO(to_string(type) << (shared ? " into an SRQ" : ""));
+    Pair pair({.hca = "softhca0", .type = type},
+              {.hca = "softhca1",
+               .srq = shared,
+               .type = type == QpType::xrc_send ? QpType::xrc_receive : type});
     CompletionQueue apart(pair.target.device);
     std::pair<QueuePair, QueuePair> other;
     if (!alone)
         other = pair.add_lane(resizes_cq ? &apart : nullptr);
-    for (const Operation& operation : operations) {
+    for (const Operation& operation : operations_of(type)) {
         for (int nth = 0; nth < operation.steps; ++nth) {
             INFO(to_string(operation.opcode) << (operation.two_pieces ? " of two pieces" : "")
                                              << ", step " << nth << (alone ? ", alone" : ""));
@@ -45,7 +53,8 @@ TEST_CASE("a request whose lane goes at any step succeeds exactly once, and the 
             CHECK(done.ok());
             const bool reused = is_write && trial.committed;
             CHECK((!reused || trial.target.contents().find_first_not_of('r') == std::string::npos));
-            CHECK(trial.sender.reaches_lane(trial.target.mr.remote(length)));
+            CHECK((trial.sender.type == QpType::ud ||
+                   trial.sender.reaches_lane(trial.target.mr.remote(length))));
             if (!reused)
                 trial.check_outcome(done);
         },
@@ -59,8 +68,8 @@ TEST_CASE("no byte lands after the target's region is deregistered at any step")
         CHECK((trial.target.contents() == trial.target_then));
         if (trial.operation.is_atomic())
             CHECK(first_word(trial.target) == (done.ok() ? addend : 0));
-        CHECK((nth != 0 || !done.ok()));
-        trial.check_outcome(done);
+        CHECK((nth != 0 || !done.ok() || !trial.sender.is_reliable()));
+        trial.check_outcome(done, true);
     });
 }
 
@@ -89,8 +98,8 @@ TEST_CASE("no byte lands, and no receive is lost, after either QP fails at any s
         CHECK((trial.target.contents() == trial.target_then));
         // The result of an atomic that ran is still due to a sender whose own QP works.
         CHECK((at_target || trial.sender.contents() == trial.sender_then));
-        CHECK((nth != 0 || !done.ok()));
-        trial.check_outcome(done);
+        CHECK((nth != 0 || !done.ok() || (at_target && !trial.sender.is_reliable())));
+        trial.check_outcome(done, at_target);
     });
 }
 

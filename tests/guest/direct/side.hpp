@@ -25,7 +25,11 @@ struct Shape {
     bool srq = false;
     /// Most tests are not about the wait for a mapping. Without a value, it is the runtime's own.
     std::optional<std::uint8_t> map_after = 1;
+    QpType type = QpType::rc;
 };
+
+inline constexpr std::uint32_t qkey = 0x600d;
+inline constexpr std::size_t grh = 40;
 
 inline Device open_device(const Shape& shape) {
     Device device = Device::open(shape.hca, {.mode = shape.mode});
@@ -38,23 +42,58 @@ inline Device open_device(const Shape& shape) {
 struct Card {
     Endpoint endpoint;
     RemoteAddress memory;
+    std::uint32_t srq_number = 0;
 };
 
 struct Side {
     explicit Side(const Shape& shape)
-        : device(open_device(shape)), pages(shape.bytes),
-          srq(shape.srq ? SharedReceiveQueue(pd, {.max_wr = 8, .max_sge = 2})
-                        : SharedReceiveQueue()) {}
+        : type(shape.type), shares(shape.srq || type == QpType::xrc_receive),
+          device(open_device(shape)), pages(shape.bytes) {}
 
     MemoryRegion register_pages(const RegionOptions& options = {}) const {
         return pd.register_memory(pages.span(), Access::all, options);
     }
 
-    QueuePair make_qp() {
-        return {pd, {.send_cq = &cq, .srq = srq ? &srq : nullptr, .capacity = {64, 64, 2, 2, 16}}};
+    SharedReceiveQueue make_srq() {
+        const bool xrc = type == QpType::xrc_receive;
+        return shares ? SharedReceiveQueue(pd, {8, 2, xrc ? &domain : nullptr, xrc ? &cq : nullptr})
+                      : SharedReceiveQueue();
     }
 
-    Card card() const { return {qp.endpoint(), mr.remote()}; }
+    QueuePair make_qp() { return make_qp(type); }
+
+    QueuePair make_qp(QpType wanted) {
+        if (wanted == QpType::xrc_receive)
+            return QueuePair(domain);
+        QueuePair made(pd, {.type = wanted,
+                            .send_cq = &cq,
+                            .srq = srq && !domain ? &srq : nullptr,
+                            .capacity = {64, 64, 2, 2, 16}});
+        if (wanted == QpType::ud)
+            made.activate(qkey);
+        return made;
+    }
+
+    Card card() const { return {qp.endpoint(), mr.remote(), domain ? srq.number() : 0}; }
+
+    /// Says where post() sends to, as far as the connection does not.
+    void aim(const Card& peer) {
+        srq_number = peer.srq_number;
+        if (type == QpType::ud) {
+            handle = AddressHandle(pd, {.dlid = peer.endpoint.lid});
+            destination = {&handle, peer.endpoint.qp_number, qkey};
+        }
+    }
+
+    void post(SendRequest request) {
+        request.destination = destination;
+        request.srq_number = srq_number;
+        qp.post(request).check();
+    }
+
+    bool is_reliable() const { return type != QpType::ud && type != QpType::uc; }
+    /// Of a message in its receive.
+    std::size_t data_offset() const { return type == QpType::ud ? grh : 0; }
     std::string contents() const { return {pages.data(), pages.size()}; }
 
     PostResult receive(const Buffers& into, std::uint64_t id = 0) {
@@ -79,7 +118,7 @@ struct Side {
     /// Writes 8 bytes and waits for that. True if it took the lane.
     bool writes_directly(RemoteAddress to) {
         const std::uint64_t before = qp.direct_requests();
-        qp.write(mr.slice(0, 8), to, {.id = 0}).check();
+        qp.write(mr.slice(0, 8), to, {.id = 0, .srq_number = srq_number}).check();
         succeed();
         return qp.direct_requests() != before;
     }
@@ -88,13 +127,19 @@ struct Side {
         return host::eventually([&] { return writes_directly(to); });
     }
 
+    QpType type;
+    bool shares;
     Device device;
     ProtectionDomain pd{device};
     CompletionQueue cq{device};
     host::Pages pages;
     MemoryRegion mr = register_pages();
-    SharedReceiveQueue srq;
+    XrcDomain domain = type == QpType::xrc_receive ? XrcDomain(device) : XrcDomain();
+    SharedReceiveQueue srq = make_srq();
     QueuePair qp = make_qp();
+    AddressHandle handle;
+    Destination destination;
+    std::uint32_t srq_number = 0;
 };
 
 inline void connect(QueuePair& one, QueuePair& other) {
@@ -106,12 +151,19 @@ inline void connect(QueuePair& one, QueuePair& other) {
 struct Pair {
     explicit Pair(const Shape& from = {"softhca0"}, const Shape& to = {"softhca1"})
         : sender(from), target(to) {
-        connect(sender.qp, target.qp);
+        join();
     }
 
-    /// Another connection between the two, with a lane that has been used. The sides keep theirs.
+    /// For QPs that are new.
+    void join() {
+        if (sender.type != QpType::ud)
+            connect(sender.qp, target.qp);
+        sender.aim(target.card());
+    }
+
+    /// An RC connection between the two, with a lane that has been used. The sides keep theirs.
     std::pair<QueuePair, QueuePair> add_lane(CompletionQueue* target_cq = nullptr) {
-        QueuePair from = std::exchange(sender.qp, sender.make_qp());
+        QueuePair from = std::exchange(sender.qp, sender.make_qp(QpType::rc));
         QueuePair to(target.pd, {.send_cq = target_cq ? target_cq : &target.cq});
         connect(sender.qp, to);
         if (!sender.reaches_lane(target.mr.remote(target.pages.size() - 8)))

@@ -372,14 +372,27 @@ private:
     static void claim_receive(const Link& link, const softhca_grant& grant, Ring peer) {
         peer.info = grant.rq;
         const std::uint32_t position = mostly(peer.header<softhca_rq_header>().head);
-        shared(link.near.qp.sq.header<softhca_sq_header>().claim) = SOFTHCA_CLAIM(position);
+        shared(link.near.qp.sq.header<softhca_sq_header>().claim) =
+            SOFTHCA_CLAIM(position) | SOFTHCA_CLAIM_BY(mostly(grant.lane)) |
+            (dice.one_in(2) ? SOFTHCA_CLAIM_WON : 0);
         shared(peer.entry<softhca_recv_entry>(position).slot) =
-            SOFTHCA_SLOT(position, grant.peer_qp_num, dice.below(4));
+            dice.one_in(2) ? SOFTHCA_SLOT(position, grant.ticket, SOFTHCA_PHASE_HELD)
+                           : SOFTHCA_SLOT(position, grant.peer_qp_num, dice.below(4));
     }
 
     void use_lane(const Link& link) {
         const Site& site = *link.near.site;
-        const softhca_grant grant = site.grant(link.near.qp);
+        const bool has_many =
+            link.near.qp.type == IBV_QPT_UD || link.near.qp.type == IBV_QPT_XRC_SEND;
+        softhca_grant wanted{};
+        wanted.lane = mostly(has_many ? dice.below(4) : 0U);
+        wanted.srq_num = mostly(link.far.srq.number);
+        wanted.ud.av.dlid = link.far.site->lid();
+        wanted.ud.qp_num = link.far.qp.number;
+        wanted.ud.qkey = qkey;
+        if (dice.one_in(8))
+            dice.mutate(&wanted.ud, sizeof(wanted.ud));
+        const softhca_grant grant = site.grant(link.near.qp, wanted);
         if (grant.refusal != SOFTHCA_REFUSAL_NONE)
             return;
         ++tally_.lanes;
@@ -396,6 +409,7 @@ private:
                 site.wish(link.near.qp, mostly(kind), mostly(owner.regions.any().key));
             window.index = mostly(window.index);
             window.set = mostly(window.set);
+            window.lane = mostly(grant.lane);
             const Fd file = site.attach(window);
             const softhca_ring_info whole{0, static_cast<__u32>(window.mmap_size), 0, 0, 0};
             ++tally_.windows;
@@ -416,7 +430,7 @@ private:
             {SOFTHCA_IOCTL_DOORBELL, SOFTHCA_IOCTL_WAKE_SEND_CQ, SOFTHCA_IOCTL_WAKE_PEER_CQ,
              SOFTHCA_IOCTL_SETTLE, SOFTHCA_IOCTL_RELEASE, SOFTHCA_IOCTL_GRANT, SOFTHCA_IOCTL_ATTACH,
              SOFTHCA_IOCTL_PUBLISH, SOFTHCA_IOCTL_POST, SOFTHCA_IOCTL_EXPLAIN,
-             SOFTHCA_IOCTL_NEW_SET, SOFTHCA_IOCTL_RESUME_SET});
+             SOFTHCA_IOCTL_NEW_SET, SOFTHCA_IOCTL_RESUME_SET, SOFTHCA_IOCTL_RELEASE_LANE});
         std::array<std::uint32_t, 64> argument{mostly(link.near.qp.number, 8)};
         const bool by_address = _IOC_SIZE(command) != 0;
         if (dice.one_in(2))

@@ -22,26 +22,39 @@ constexpr std::size_t longest_list = 4;
 constexpr std::size_t local_area = 4096;
 constexpr std::size_t memory_size = longest_list * local_area;
 
+constexpr std::array qp_types{IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_XRC_SEND};
+
 /// Plays the operations of one seed on one pair.
 class Player {
 public:
-    Player(const Setting& setting, unsigned seed)
+    Player(const Setting& setting, unsigned seed, ibv_qp_type type)
         : pair(setting, {.node = {.memory = memory_size},
+                         .qp = {.type = type == IBV_QPT_XRC_SEND ? IBV_QPT_RC : type},
                          .a = {.rnr_retry = 0},
                          .b = {.rnr_retry = 0},
                          .srq = seed % 2 ? std::optional{SrqSpec{32, 4}} : std::nullopt,
                          .warm = false}),
-          random_(seed), sides_{{pair.a}, {pair.b}} {
+          type_(type), random_(seed), sides_{{pair.a}, {pair.b}} {
+        if (type == IBV_QPT_XRC_SEND)
+            turn_to_xrc();
+        for (int side = 0; side < 2 && type == IBV_QPT_UD; ++side)
+            make_routes(sides_[side], sides_[1 - side].end);
         pair.a.store(0, pattern(memory_size, seed));
         pair.b.store(0, pattern(memory_size, ~seed));
         for (auto& side : sides_)
             replace_region(side);
     }
 
+    Player(const Player&) = delete;
+    ~Player() {
+        pair.b.qp.reset();
+        pair.b.srq.reset();
+    }
+
     /// Posts one list, and returns a record of it and of all its completions.
     std::string step() {
         record_.clear();
-        const auto sender = below(2);
+        const auto sender = xrcd_ ? 0 : below(2);
         auto& from = sides_[sender];
         auto& to = sides_[1 - sender];
         if (one_in(30))
@@ -57,8 +70,7 @@ public:
             post_receive(to);
 
         from.end.post(list);
-        if (await_list(from, list.back().id)) {
-            take_receives(to, consumed);
+        if (await_list(from, list.back().id) && take_messages(to, consumed)) {
             record_ += to.end.asleep() || !to.end.woken() ? "" : "woken\n";
         } else {
             recover();
@@ -75,7 +87,37 @@ private:
         std::size_t receives = 0;
         Owner<Mr> region{}; ///< A second one over the same memory, replaced now and then.
         std::uint32_t stale_key = unknown_key;
+        std::vector<Owner<Ah>> routes{}; ///< UD: to the other side.
     };
+
+    bool is_reliable() const { return type_ != IBV_QPT_UD && type_ != IBV_QPT_UC; }
+
+    void turn_to_xrc() {
+        End& b = pair.b;
+        xrcd_ = b.context->open_xrcd(-1, O_CREAT);
+        pair.a.qp = pair.a.make_qp({.type = IBV_QPT_XRC_SEND, .cap = {32, 0, 4, 0, 64}});
+        b.qp = b.make_qp({.type = IBV_QPT_XRC_RECV, .cap = {}, .xrcd = xrcd_.get()});
+        b.srq = b.pd->create_srq({32, 4, xrcd_.get(), b.recv_cq.get()});
+        reconnect();
+    }
+
+    void reconnect() {
+        if (!xrcd_)
+            return pair.reconnect();
+        move_to(*pair.a.qp, IBV_QPS_RESET);
+        move_to(*pair.b.qp, IBV_QPS_RESET);
+        bring_up(*pair.a.qp, IBV_QPT_XRC_SEND, pair.b.address(), pair.spec.a);
+        bring_up(*pair.b.qp, IBV_QPT_XRC_RECV, pair.a.address(), pair.spec.b);
+    }
+
+    static void make_routes(Side& from, const End& to) {
+        auto route = route_to(to.lid);
+        from.routes.push_back(from.end.pd->create_ah(route));
+        route.sl = 3;
+        route.is_global = 1;
+        route.grh = {to.context->gid(), 0x12345, 0, 9, 0x67};
+        from.routes.push_back(from.end.pd->create_ah(route));
+    }
 
     static bool consumes(const Request& request) {
         return request.opcode == IBV_WR_SEND || request.opcode == IBV_WR_SEND_WITH_IMM ||
@@ -118,13 +160,13 @@ private:
     }
 
     void post_receive(Side& side) {
-        const auto length = one_in(60) ? below(largest) : largest;
+        const auto length = one_in(60) ? below(largest) : largest + grh_size;
         side.end.receive(++id_, pick_sges(side, below(memory_size - local_area), length));
         ++side.receives;
     }
 
     Request make_request(const Side& from, const Side& to, std::size_t area) {
-        const auto kind = below(7);
+        const auto kind = below(is_reliable() ? 7 : type_ == IBV_QPT_UC ? 4 : 2);
         if (kind >= 5) {
             const auto offset = 8 * below(4) + (one_in(60) ? 4 : 0);
             const auto [addr, key] = pick_place(from, area + below(64));
@@ -136,8 +178,9 @@ private:
 
         const std::size_t length = below(one_in(2) ? 65 : largest + 1);
         const bool is_inline = kind != 4 && length <= 64 && one_in(2);
-        auto local =
-            is_inline ? Sges{from.end.at(area, length)} : pick_sges(from, area + below(64), length);
+        auto local = pick_sges(from, area + below(64), length);
+        for (std::size_t i = 0; is_inline && i < local.size(); ++i)
+            local[i] = from.end.at(area + 70 * i, local[i].length);
         const auto remote = pick_place(to, below(memory_size - largest));
         if (kind == 4)
             return read_wr(++id_, local, remote);
@@ -153,6 +196,11 @@ private:
         bool fetched = false;
         for (std::size_t count = 1 + below(longest_list), i = 0; i < count; ++i) {
             auto request = make_request(from, to, i * local_area);
+            if (xrcd_)
+                request.srq_num = to.end.srq->number() + (one_in(300) ? 1000 : 0);
+            if (!from.routes.empty())
+                request.to = {from.routes[one_in(4)].get(), to.end.qp->number(),
+                              default_qkey + one_in(50)};
             // Without a fence, a request may change what an earlier READ is still fetching.
             if (fetched)
                 request = with_flags(request, IBV_SEND_FENCE);
@@ -170,10 +218,10 @@ private:
         statuses.insert(done.status);
         record_ += fmt::format("{}: {}", done.wr_id, Catch::Detail::stringify(done.status));
         if (done.status == success)
-            record_ += fmt::format(", opcode {}, {} bytes, flags {:#x}, imm {:#x}, from LID {}\n",
-                                   +done.opcode, done.byte_len, done.wc_flags,
-                                   done.wc_flags & IBV_WC_WITH_IMM ? done.imm_data : 0,
-                                   done.opcode & IBV_WC_RECV ? done.slid : 0);
+            record_ += fmt::format(
+                ", opcode {}, {} bytes, flags {:#x}, imm {:#x}, from LID {}, SL {}\n", +done.opcode,
+                done.byte_len, done.wc_flags, done.wc_flags & IBV_WC_WITH_IMM ? done.imm_data : 0,
+                done.opcode & IBV_WC_RECV ? done.slid : 0, done.opcode & IBV_WC_RECV ? done.sl : 0);
         else
             record_ += fmt::format(", cause {}\n", SOFTHCA_CAUSE(done.vendor_err));
     }
@@ -192,6 +240,18 @@ private:
             note(side.end.received());
     }
 
+    /// False if the target has failed. What is unreliable may be dropped, but one doorbell runs
+    /// both QPs, so the rest has arrived.
+    bool take_messages(Side& side, std::size_t count) {
+        if (is_reliable()) {
+            take_receives(side, count);
+            return true;
+        }
+        for (; const auto done = side.end.recv_cq->poll(); --side.receives)
+            note(*done);
+        return state_of(*side.end.qp) == IBV_QPS_RTS;
+    }
+
     void recover() {
         for (auto& side : sides_) {
             move_to(*side.end.qp, IBV_QPS_ERR);
@@ -204,24 +264,28 @@ private:
                 take_receives(side, side.receives);
             }
         }
-        pair.reconnect();
+        reconnect();
     }
 
+    ibv_qp_type type_;
+    Owner<Xrcd> xrcd_;
     std::mt19937 random_;
     Side sides_[2];
     std::uint64_t id_ = 0;
     std::string record_;
 };
 
-void check_agreement(const Setting& setting, unsigned seeds, unsigned steps) {
+void check_agreement(const Setting& setting, unsigned seeds, unsigned steps, ibv_qp_type type) {
+    INFO("QP type " << type);
     std::set<ibv_wc_status> statuses;
     const host::Counter direct{setting.first, "direct_requests"};
 
     for (unsigned seed = 1; seed <= seeds; ++seed) {
-        Player lane{setting, seed};
+        Player lane{setting, seed, type};
         Player engine{{setting.api, seed % 4 < 2 ? Mode::doorbell : Mode::kernel, setting.first,
                        setting.second},
-                      seed};
+                      seed,
+                      type};
         for (unsigned step = 0; step < steps; ++step) {
             const auto on_lane = lane.step();
             const auto on_engine = engine.step();
@@ -241,9 +305,13 @@ void check_agreement(const Setting& setting, unsigned seeds, unsigned steps) {
     CHECK(direct() > seeds * steps / 4);
     // It takes a WRITE with immediate and a bad rkey, which a short run may not draw.
     statuses.erase(IBV_WC_LOC_ACCESS_ERR);
-    CHECK(statuses == std::set{success, flushed, IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_PROT_ERR,
-                               IBV_WC_REM_INV_REQ_ERR, IBV_WC_REM_ACCESS_ERR, IBV_WC_REM_OP_ERR,
-                               IBV_WC_RNR_RETRY_EXC_ERR});
+    std::set expected{success, flushed, IBV_WC_LOC_PROT_ERR};
+    if (type != IBV_QPT_UD)
+        expected.insert(IBV_WC_LOC_LEN_ERR);
+    if (type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND)
+        expected.insert({IBV_WC_REM_INV_REQ_ERR, IBV_WC_REM_ACCESS_ERR, IBV_WC_REM_OP_ERR,
+                         IBV_WC_RNR_RETRY_EXC_ERR});
+    CHECK(statuses == expected);
 }
 
 /// Looks at the target of one WRITE at a time, from another thread. Before it, every byte is the
@@ -379,11 +447,15 @@ TEST_CASE("a watched target shows only old or new bytes, and its tail last, on b
 }
 
 TEST_CASE("random operations give the same memory and completions on both paths") {
-    check_agreement(Each{Each::api_only}, 2, 400);
+    const Each setting{Each::api_only};
+    for (const auto type : qp_types)
+        check_agreement(setting, 2, 400, type);
 }
 
 TEST_CASE("both paths agree over many seeds", "[.slow]") {
     const Each setting{Each::api_only};
-    check_agreement(setting, 8, 1000);
-    check_agreement(setting.on(setting.first), 4, 500);
+    for (const auto type : qp_types) {
+        check_agreement(setting, type == IBV_QPT_RC ? 8 : 4, 1000, type);
+        check_agreement(setting.on(setting.first), 4, 500, type);
+    }
 }

@@ -263,5 +263,4 @@ TEST_CASE("UC sends and writes, and loses whole messages in silence") {
     b.receive(3);
     CHECK(a.run(send_wr(8, {})) == success);
     CHECK(b.received() == Outcome{3});
-    CHECK(pair.took_lane(0));
 }

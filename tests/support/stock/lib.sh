@@ -54,11 +54,9 @@ between_hcas() {
     run_pair "$@" -d softhca0 -- "$@" -d softhca1 localhost
 }
 
-# check_pair MODE TRANSPORT REQUESTS COMMAND...: only RC has lanes.
+# check_pair MODE REQUESTS COMMAND...
 check_pair() {
-    local mode=$1 path=$1
-    [[ $mode != direct || $2 == RC ]] || path=doorbell
-    check "${*:5} ($mode mode)" in_mode "$mode" takes_path "$path" "$3" "${@:4}"
+    check "${*:4} ($1 mode)" in_mode "$1" takes_path "$@"
 }
 
 pingpong_rounds=200
@@ -70,9 +68,9 @@ pingpong() {
         ! grep 'invalid data' "$scratch/server"
 }
 
-# check_pingpong MODE TRANSPORT PROGRAM ARGUMENT...
+# check_pingpong MODE PROGRAM ARGUMENT...
 check_pingpong() {
-    check_pair "$1" "$2" $((2 * pingpong_rounds)) pingpong "${@:3}"
+    check_pair "$1" $((2 * pingpong_rounds)) pingpong "${@:2}"
 }
 
 perftest_rounds=200
@@ -83,11 +81,11 @@ perftest() {
         grep -qE "^ *[0-9]+ +$perftest_rounds +[0-9.]+ " "$scratch/client"
 }
 
-# check_perftest MODE TRANSPORT PROGRAM ARGUMENT...: a full queue earns its mappings late, since
+# check_perftest MODE PROGRAM ARGUMENT...: a full queue earns its mappings late, since
 # requests that wait behind the engine do not count. So a direct run is longer.
 check_perftest() {
-    [[ $1-$2 != direct-RC ]] || local perftest_rounds=4000
-    check_pair "$1" "$2" $perftest_rounds perftest "${@:3}"
+    [[ $1 != direct ]] || local perftest_rounds=4000
+    check_pair "$1" $perftest_rounds perftest "${@:2}"
 }
 
 # devinfo_shows PATTERN...: in the description of softhca1.

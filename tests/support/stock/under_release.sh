@@ -12,14 +12,14 @@ ln -s "$1"/bin/ibv_* "$scratch/bin"
 PATH=$scratch/bin:$PATH
 
 check_devinfo
-check_pingpong direct RC ibv_rc_pingpong -c -e
-check_pingpong direct RC ibv_rc_pingpong -c --new_send
-check_pingpong doorbell RC ibv_rc_pingpong -t
-check_pingpong direct RC ibv_srq_pingpong -c -q 4
-check_pingpong direct UD ibv_ud_pingpong -c
-check_pingpong direct XRC ibv_xsrq_pingpong
+check_pingpong direct ibv_rc_pingpong -c -e
+check_pingpong direct ibv_rc_pingpong -c --new_send
+check_pingpong doorbell ibv_rc_pingpong -t
+check_pingpong direct ibv_srq_pingpong -c -q 4
+check_pingpong direct ibv_ud_pingpong -c
+check_pingpong direct ibv_xsrq_pingpong
 
 export LD_LIBRARY_PATH=$1/lib
 check_equal "perftest uses that libibverbs" "$1/lib/libibverbs.so.1" \
     "$(ldd "$(command -v ib_write_bw)" | awk '$1 == "libibverbs.so.1" { print $3 }')"
-check_perftest direct RC ib_write_bw
+check_perftest direct ib_write_bw

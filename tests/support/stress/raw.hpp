@@ -374,8 +374,8 @@ public:
         shared(header.tail) = position + 1;
     }
 
-    softhca_grant grant(const Qp& qp) const {
-        softhca_grant answer{};
+    /// `answer` has the lane's index and destination.
+    softhca_grant grant(const Qp& qp, softhca_grant answer = {}) const {
         answer.qp_num = qp.number;
         check(control(SOFTHCA_IOCTL_GRANT, address_of(&answer)), "grant");
         return answer;

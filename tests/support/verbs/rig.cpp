@@ -338,14 +338,14 @@ std::pair<Owner<Qp>, Owner<Qp>> Pair::add_connection() {
 void Pair::connect(Qp& from, Qp& to) {
     bring_up(from, spec.qp.type, {b.lid, to.number()}, spec.a);
     bring_up(to, spec.qp.type, {a.lid, from.number()}, spec.b);
-    if (a.setting.mode != Mode::direct || spec.qp.type != IBV_QPT_RC || !spec.warm) {
+    if (a.setting.mode != Mode::direct || spec.qp.type == IBV_QPT_UD || !spec.warm) {
         direct_requests_ = direct_requests(a);
         return;
     }
 
     const auto last = a.memory.size() - 8;
     const auto local = a.at(last, 8);
-    const bool fetches = spec.a.rd_atomic && spec.b.dest_rd_atomic;
+    const bool fetches = spec.qp.type == IBV_QPT_RC && spec.a.rd_atomic && spec.b.dest_rd_atomic;
     std::vector requests{send_wr(0, {local})};
     if (spec.b.access & IBV_ACCESS_REMOTE_WRITE)
         requests.push_back(write_wr(0, {local}, b.remote(last)));

@@ -210,7 +210,8 @@ public:
     /// false at the end. It may be called beyond the request that is refused.
     template <class Next>
     [[gnu::always_inline]] PostResult post_each_receive(Next next) noexcept {
-        return static_cast<Target&>(*this).receive_queue().post_each(next);
+        return static_cast<Target&>(*this).receive_queue().template post_each<Target::is_shared>(
+            next);
     }
 };
 

@@ -53,10 +53,11 @@ enum class Features : std::uint64_t {
     resize_srq = SOFTHCA_FEATURE_RESIZE_SRQ, ///< SharedReceiveQueue::resize().
     importing = SOFTHCA_FEATURE_IMPORT,      ///< Sharing a context between processes.
     port_speed = SOFTHCA_FEATURE_PORT_SPEED, ///< Device::port_speed().
+    containers = SOFTHCA_FEATURE_CONTAINERS, ///< Lanes between pid namespaces.
     /// Every feature.
     all = mapped_rings | direct | ud | uc | srq | xrc | atomics | mw | multicast | timestamps |
           resize_cq | rereg_mr | relaxed_mr | cm | dmasync | odp | dmabuf | dm | flush |
-          atomic_write | resize_srq | importing | port_speed,
+          atomic_write | resize_srq | importing | port_speed | containers,
 };
 
 /// What requests may do to a region, or a peer's requests through a QP.

@@ -108,12 +108,18 @@ struct Piece {
 class Pieces {
 public:
     void add(std::byte* data, std::uint32_t length) noexcept { items_[count_++] = {data, length}; }
+    /// There is room for one of these.
+    void prepend(std::byte* data, std::uint32_t length) noexcept {
+        std::copy_backward(begin(), end(), items_.data() + count_ + 1);
+        items_[0] = {data, length};
+        ++count_;
+    }
     void clear() noexcept { count_ = 0; }
     const Piece* begin() const noexcept { return items_.data(); }
     const Piece* end() const noexcept { return begin() + count_; }
 
 private:
-    std::array<Piece, SOFTHCA_MAX_SGE> items_;
+    std::array<Piece, SOFTHCA_MAX_SGE + 1> items_;
     std::uint32_t count_ = 0;
 };
 

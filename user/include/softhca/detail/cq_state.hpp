@@ -100,13 +100,10 @@ public:
             const __u64 token = TokenRing::peek(head);
             if (!SOFTHCA_IS_TOKEN(token))
                 return {count, static_cast<std::errc>(count == 0 ? target.ring.error() : 0)};
-            Completion completion;
-            if (take(head, token, completion)) [[likely]] {
-                sink(std::as_const(completion));
+            if (take(head, token, sink)) [[likely]]
                 ++count;
-            } else if (++stale > target.ring.size()) {
+            else if (++stale > target.ring.size())
                 break;
-            }
         }
         return {count};
     }
@@ -165,7 +162,7 @@ public:
         const std::lock_guard guard(changes_);
         std::erase(senders_, &queue);
         purge_qp(number);
-        recent_key_ = 0;
+        forget_recent();
         for (const auto kind : {SOFTHCA_TOKEN_SEND, SOFTHCA_TOKEN_DIRECT, SOFTHCA_TOKEN_RECV})
             queues_.remove(key(kind, number));
     }
@@ -174,6 +171,7 @@ public:
     void forget_srq(std::uint32_t number) noexcept {
         const std::lock_guard no_polls(pollers());
         const std::lock_guard guard(changes_);
+        forget_recent();
         queues_.remove(key(SOFTHCA_TOKEN_SRQ, number));
     }
 
@@ -183,6 +181,7 @@ public:
         const std::uint32_t srq = key(SOFTHCA_TOKEN_SRQ, number);
         if (mapped_in_.is_here())
             target.ring.purge([&](__u64 token) { return key(token) == srq; });
+        forget_recent();
         queues_.remove(srq);
     }
 
@@ -209,28 +208,52 @@ private:
         return key(SOFTHCA_TOKEN(kind, number, 0));
     }
 
+    void forget_recent() noexcept {
+        recent_sender_key_ = recent_receiver_key_ = 0;
+    }
+
     /// Each way drops the token before it retires the request: the CQ must have room again before
-    /// the queue has.
+    /// the queue has. Each has a completion of its own, of which only what `sink` reads is made.
+    template <class Sink>
     [[gnu::always_inline]] bool take(const TokenRing::Head& head, __u64 token,
-                                     Completion& completion) noexcept {
-        if (key(token) == recent_key_) [[likely]] {
-            target.ring.drop(head);
-            return recent_sender_->take_direct(token, completion);
-        }
-        void* queue = queues_.find(key(token));
+                                     Sink& sink) noexcept {
+        const auto pass_on = [&](bool found, const Completion& completion)
+            __attribute__((always_inline)) {
+            if (found) [[likely]]
+                sink(completion);
+            return found;
+        };
         const std::uint32_t position = SOFTHCA_TOKEN_POSITION(token);
-        const std::uint32_t kind = SOFTHCA_TOKEN_KIND(token);
-        if (queue && (kind == SOFTHCA_TOKEN_RECV || kind == SOFTHCA_TOKEN_SRQ))
-            return static_cast<ReceiveQueue*>(queue)->take(position, target.timestamps, completion,
-                                                           [&] { target.ring.drop(head); });
-        target.ring.drop(head);
-        if (!queue) [[unlikely]]
-            return false;
-        if (kind == SOFTHCA_TOKEN_SEND)
-            return static_cast<SendQueue*>(queue)->take(position, completion);
-        recent_key_ = key(token);
-        recent_sender_ = static_cast<SendQueue*>(queue);
-        return recent_sender_->take_direct(token, completion);
+        for (;;) {
+            if (key(token) == recent_sender_key_) {
+                Completion sent;
+                target.ring.drop(head);
+                return pass_on(recent_sender_->take_direct(token, sent), sent);
+            }
+            if (key(token) == recent_receiver_key_) [[likely]] {
+                Completion received;
+                return pass_on(recent_receiver_->take(position, target.timestamps, received,
+                                                      [&] { target.ring.drop(head); }),
+                               received);
+            }
+            void* const queue = queues_.find(key(token));
+            if (!queue || SOFTHCA_TOKEN_KIND(token) == SOFTHCA_TOKEN_SEND) {
+                Completion sent;
+                target.ring.drop(head);
+                return pass_on(queue && static_cast<SendQueue*>(queue)->take(position, sent), sent);
+            }
+            make_recent(token, queue);
+        }
+    }
+
+    void make_recent(__u64 token, void* queue) noexcept {
+        if (SOFTHCA_TOKEN_KIND(token) == SOFTHCA_TOKEN_DIRECT) {
+            recent_sender_key_ = key(token);
+            recent_sender_ = static_cast<SendQueue*>(queue);
+        } else {
+            recent_receiver_key_ = key(token);
+            recent_receiver_ = static_cast<ReceiveQueue*>(queue);
+        }
     }
 
     template <class Sink>
@@ -288,9 +311,11 @@ private:
 
     Birthplace mapped_in_;
     QueueTable queues_;
-    /// Of the latest direct completion, which spares the next its lookup.
-    std::uint32_t recent_key_ = 0;
+    /// Of the latest direct completion and the latest receive, which spare the next their lookup.
+    std::uint32_t recent_sender_key_ = 0;
+    std::uint32_t recent_receiver_key_ = 0;
     SendQueue* recent_sender_ = nullptr;
+    ReceiveQueue* recent_receiver_ = nullptr;
     std::atomic<pthread_t> batch_thread_{};
     Lock no_lock_{false};
     /// Guards changes to queues_ and senders_, and keeps the ring mapped for arm(). It is taken

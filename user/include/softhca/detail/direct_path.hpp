@@ -70,12 +70,25 @@ enum class Verdict {
     std::atomic_thread_fence(std::memory_order_release);
 }
 
+/// A READ is how a writer makes sure that its writes have landed.
+[[gnu::always_inline]] inline void order_before_read() noexcept {
+    full_fence();
+}
+
+[[gnu::always_inline]] inline std::uint64_t run_atomic(std::uint64_t& word,
+                                                       const SendRequest& request) noexcept {
+    return request.opcode == Opcode::fetch_add
+               ? shared(word).fetch_add(request.compare_add)
+               : compare_swap(word, request.compare_add, request.swap);
+}
+
 /// One request, which has passed the send queue's checks and entered the lane.
 class DirectRequest {
 public:
-    DirectRequest(Lane& lane, const SendRequest& request, std::uint32_t length,
+    DirectRequest(Lanes& lanes, const SendRequest& request, std::uint32_t length,
                   std::uint32_t uses) noexcept
-        : lane_(lane), request_(request), length_(length), demand_{lane.qp_number(), uses} {}
+        : lanes_(lanes), lane_(lanes.current()), request_(request),
+          length_(length), demand_{lanes.qp_number(), lane_.index, uses} {}
 
     static constexpr bool can_run(Opcode opcode) noexcept { return opcode <= Opcode::fetch_add; }
 
@@ -83,7 +96,7 @@ public:
         switch (request_.opcode) {
         case Opcode::send:
         case Opcode::send_with_immediate:
-            return verdict_of(send());
+            return verdict_of(lane_.tally ? send<true>() : send<false>());
         case Opcode::write:
         case Opcode::write_with_immediate:
             return verdict_of(write());
@@ -96,7 +109,7 @@ public:
 
     /// Unless it is done: why not.
     softhca_refusal refusal() const noexcept {
-        if (has_faulted(lane_.set_header()))
+        if (has_faulted(lanes_.set_header()))
             return SOFTHCA_REFUSAL_INTERRUPTED;
         return demand_.refusal != SOFTHCA_REFUSAL_NONE ? demand_.refusal
                                                        : SOFTHCA_REFUSAL_ENGINE_ONLY;
@@ -118,7 +131,7 @@ private:
 
     [[gnu::always_inline]] std::byte* find(Use use, std::uint32_t key, std::uint64_t address,
                                            std::uint32_t length) noexcept {
-        MappingSet& set = lane_.set();
+        MappingSet& set = lanes_.set();
         const MappingName name = lane_.name(use, key);
         std::byte* data =
             set.select(use, name, demand_) ? set.find_recent(use, name, address, length) : nullptr;
@@ -128,8 +141,8 @@ private:
     }
 
     std::byte* find_ring(Use use) noexcept {
-        lane_.set().select(use, lane_.name(use), demand_);
-        return lane_.set().find_recent(use, lane_.name(use));
+        lanes_.set().select(use, lane_.name(use), demand_);
+        return lanes_.set().find_recent(use, lane_.name(use));
     }
 
     [[gnu::always_inline]] bool find_local(Use use) noexcept {
@@ -148,7 +161,7 @@ private:
 
     /// Finds both ends of a one-sided operation. One of no length has no key to check.
     [[gnu::always_inline]] bool find_both(Use remote, Use local) noexcept {
-        if ((lane_.grant.flags & use_terms[raw(remote)].lane_flag) == 0)
+        if (!lane_.allows(use_terms[raw(remote)].lane_flag))
             return false;
         if (length_ == 0)
             return has_all();
@@ -156,23 +169,30 @@ private:
         return find_local(local);
     }
 
-    /// Finds the part of a receive's buffers that the message will fill.
-    bool find_target(std::span<const softhca_sge> sges, Pieces& target) noexcept {
+    /// Finds the `length` bytes from `offset` on of a receive's buffers.
+    bool find_target(std::span<const softhca_sge> sges, std::uint32_t offset, std::uint32_t length,
+                     Pieces& target) noexcept {
         target.clear();
-        std::uint32_t left = length_;
-        for (auto sge = sges.begin(); sge != sges.end() && left != 0; ++sge) {
-            const std::uint32_t length = std::min(left, load_relaxed(sge->length));
-            if (length == 0)
-                continue;
-            target.add(find(Use::receive, load_relaxed(sge->lkey), load_relaxed(sge->addr), length),
-                       length);
-            left -= length;
+        for (auto sge = sges.begin(); sge != sges.end() && offset + length != 0; ++sge) {
+            const std::uint32_t size = load_relaxed(sge->length);
+            const std::uint32_t skip = std::min(offset, size);
+            const std::uint32_t part = std::min(length, size - skip);
+            if (part != 0)
+                target.add(find(Use::receive, load_relaxed(sge->lkey),
+                                load_relaxed(sge->addr) + skip, part),
+                           part);
+            offset -= skip;
+            length -= part;
         }
-        return left == 0 || demand_.refuse(SOFTHCA_REFUSAL_ENGINE_ONLY);
+        return offset + length == 0 || demand_.refuse(SOFTHCA_REFUSAL_ENGINE_ONLY);
     }
 
-    template <class Suits>
-    bool claim(PeerReceive& receive, Suits suits) noexcept {
+    Message message() const noexcept {
+        return {request_.opcode, request_.flags, request_.immediate, length_};
+    }
+
+    template <class Receive, class Suits>
+    bool claim(Receive& receive, Suits suits) noexcept {
         const softhca_refusal refusal = receive.claim(suits);
         return refusal == SOFTHCA_REFUSAL_NONE || demand_.refuse(refusal);
     }
@@ -181,7 +201,7 @@ private:
         if (length_ == 0)
             return true;
         order_after_earlier_writes();
-        return write_pieces(lane_.set_header(), remote_, {local_.begin(), local_.end()}, length_);
+        return write_pieces(lanes_.set_header(), remote_, {local_.begin(), local_.end()}, length_);
     }
 
     bool write() noexcept {
@@ -195,22 +215,21 @@ private:
         std::byte* cq = find_ring(Use::peer_cq);
         if (!find_both(Use::write, Use::source))
             return false;
-        PeerReceive receive(lane_, rq, cq);
+        PeerReceive<false> receive(lanes_, rq, cq);
         return claim(receive, [](auto) { return true; }) && write_data() &&
-               receive.complete(request_, length_);
+               receive.complete(message());
     }
 
     bool read() noexcept {
         if (!find_both(Use::read, Use::sink))
             return false;
         reached(Step::checked);
-        // A READ is how a writer makes sure that its writes have landed.
-        full_fence();
+        order_before_read();
         const std::byte* from = remote_;
         for (const Piece& piece : local_)
             copy_bytes(piece.data, std::exchange(from, from + piece.length), piece.length);
         reached(Step::copied);
-        return !has_faulted(lane_.set_header());
+        return !has_faulted(lanes_.set_header());
     }
 
     Verdict atomic() noexcept {
@@ -220,40 +239,50 @@ private:
             return Verdict::declined;
         reached(Step::checked);
         auto& word = *reinterpret_cast<std::uint64_t*>(remote_);
-        atomic_result_ = request_.opcode == Opcode::fetch_add
-                             ? shared(word).fetch_add(request_.compare_add)
-                             : compare_swap(word, request_.compare_add, request_.swap);
+        atomic_result_ = run_atomic(word, request_);
         reached(Step::committed);
-        if (has_faulted(lane_.set_header())) [[unlikely]]
+        if (has_faulted(lanes_.set_header())) [[unlikely]]
             return Verdict::declined;
 
         const auto* from = reinterpret_cast<const std::byte*>(&atomic_result_);
         for (const Piece& piece : local_)
             std::memcpy(piece.data, std::exchange(from, from + piece.length), piece.length);
         reached(Step::copied);
-        return has_faulted(lane_.set_header()) ? Verdict::executed : Verdict::done;
+        return has_faulted(lanes_.set_header()) ? Verdict::executed : Verdict::done;
     }
 
+    template <bool Datagram>
     bool send() noexcept {
+        if (Datagram && length_ > lane_.mtu)
+            return false;
         std::byte* rq = find_ring(Use::peer_rq);
         std::byte* cq = find_ring(Use::peer_cq);
         if (!has_all()) {
             find_local(Use::source);
             return false;
         }
+        const bool with_grh = Datagram && lane_.allows(SOFTHCA_LANE_GRH);
+        const std::uint32_t header = with_grh ? grh_bytes : 0;
         Pieces target;
-        PeerReceive receive(lane_, rq, cq);
+        PeerReceive<Datagram> receive(lanes_, rq, cq);
         if (!claim(receive, [&](auto sges) {
-                find_target(sges, target);
+                find_target(sges, Datagram ? grh_bytes - header : 0, header + length_, target);
                 return find_local(Use::source);
             }))
             return false;
+
         order_after_earlier_writes();
+        decltype(lane_.grh) grh;
+        if (with_grh) {
+            grh = grh_of(lane_, message());
+            local_.prepend(reinterpret_cast<std::byte*>(grh.data()), grh_bytes);
+        }
         copy_pieces(target, local_);
         reached(Step::copied);
-        return receive.complete(request_, length_);
+        return receive.complete(message());
     }
 
+    Lanes& lanes_;
     Lane& lane_;
     const SendRequest& request_;
     std::uint32_t length_;

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
-// The sending end of a lane: it runs requests, counts them, and keeps their completions.
+// The sending end of a QP's lanes: it counts the requests that ran, and keeps their completions.
 #pragma once
 
-#include <softhca/detail/direct_path.hpp>
+#include <softhca/detail/lanes.hpp>
 #include <softhca/detail/send_entry.hpp>
 
 namespace softhca::detail {
@@ -10,70 +10,23 @@ namespace softhca::detail {
 /// Guarded by the send queue's lock, but for take(). Requests have passed that queue's checks.
 class DirectSender {
 public:
-    explicit DirectSender(const Context& context) noexcept : lane(context) {}
+    explicit DirectSender(const Context& context) noexcept : lanes(context) {}
 
-    Lane lane;
+    Lanes lanes;
 
-    void open(const SendRing& ring, std::uint32_t qp_number, QpType type, CompletionTarget* cq) {
-        lane.bind(ring.header(), qp_number, type);
+    void open(const SendRing& ring, const QpIdentity& qp, CompletionTarget* cq, bool has_lkeys) {
+        lanes.bind(ring.header(), qp, cq, has_lkeys);
         cq_ = cq;
-        token_ = SOFTHCA_TOKEN(SOFTHCA_TOKEN_DIRECT, qp_number, 0);
+        token_ = SOFTHCA_TOKEN(SOFTHCA_TOKEN_DIRECT, qp.number, 0);
         mask_ = ring.mask();
-        if (lane.is_possible())
+        if (lanes.are_possible())
             results_.reset(new Result[ring.size()]());
     }
 
-    // The commonest requests have a shorter way: one piece, under the same keys as the request
-    // before it in the set. They have entered the lane. If one fails nothing has been committed.
-
-    /// Null if the lkey is not the recent one.
-    [[gnu::always_inline]] const std::byte* recent_source(const MappingSet& set, SendFlags flags,
-                                                          Sge sge) const noexcept {
-        if (has(flags, SendFlags::inline_data))
-            return to_pointer(sge.address);
-        return set.find_recent(Use::source, lane.name(Use::source, sge.lkey), sge.address,
-                               sge.length);
-    }
-
-    [[gnu::always_inline]] bool try_write(const softhca_set_header& set_header,
-                                          const SendRequest& request, Sge sge) noexcept {
-        const MappingSet& set = lane.set();
-        const std::byte* from = recent_source(set, request.flags, sge);
-        if (!from) [[unlikely]]
-            return false;
-        std::byte* to = set.find_recent(Use::write, lane.name(Use::write, request.remote.rkey),
-                                        request.remote.address, sge.length);
-        if (!to) [[unlikely]]
-            return false;
-        reached(Step::checked);
-        order_after_earlier_writes();
-        return write_piece(set_header, to, from, sge.length);
-    }
-
-    /// The message must also fit the first SGE of its receive.
-    [[gnu::always_inline]] bool try_send(const SendRequest& request, Sge sge) noexcept {
-        const MappingSet& set = lane.set();
-        const std::byte* from = recent_source(set, request.flags, sge);
-        std::byte* rq = set.find_recent(Use::peer_rq, lane.name(Use::peer_rq));
-        std::byte* cq = set.find_recent(Use::peer_cq, lane.name(Use::peer_cq));
-        if (!from || !rq || !cq) [[unlikely]]
-            return false;
-
-        std::byte* to = nullptr;
-        PeerReceive receive(lane, rq, cq);
-        if (receive.claim([&](std::span<const softhca_sge> sges) {
-                if (sges.empty() || sge.length > load_relaxed(sges[0].length))
-                    return false;
-                to = set.find_recent(Use::receive,
-                                     lane.name(Use::receive, load_relaxed(sges[0].lkey)),
-                                     load_relaxed(sges[0].addr), sge.length);
-                return to != nullptr;
-            }) != SOFTHCA_REFUSAL_NONE)
-            return false;
-        order_after_earlier_writes();
-        copy_bytes(to, from, sge.length);
-        reached(Step::copied);
-        return receive.complete(request, sge.length);
+    /// For each datagram that was sent, beside count().
+    [[gnu::always_inline]] static void tally(const Lane& lane, std::uint32_t length) noexcept {
+        add(lane.tally->datagrams, 1);
+        add(lane.tally->bytes, length);
     }
 
     /// For each request that ran.
@@ -84,7 +37,7 @@ public:
         add(fetched ? counters.bytes_fetched : counters.bytes_sent, length);
         if (length > to_bytes(Mtu::bytes_256))
             add(fetched ? counters.more_packets_fetched : counters.more_packets_sent,
-                (length - 1) >> lane.mtu_shift);
+                (length - 1) >> lanes.current().mtu_shift);
     }
 
     /// For each of those that is signalled. It still holds its set, for which a resize waits.
@@ -96,14 +49,14 @@ public:
         result.length = length;
         result.opcode = raw(completion_opcode(request.opcode));
         if (cq.timestamps) [[unlikely]]
-            result.timestamp = lane.context().clock();
+            result.timestamp = lanes.context().clock();
         const __u64 token = token_ | __u64{sequence} << 32;
         store_release(result.token, token);
         const softhca_ring_view ring = cq.ring.view();
         if (!cq.ring.push(ring, token))
             publish_through_kernel(sequence);
         else if (must_wake(ring, false)) [[unlikely]]
-            lane.call(SOFTHCA_IOCTL_WAKE_SEND_CQ);
+            lanes.call(SOFTHCA_IOCTL_WAKE_SEND_CQ);
     }
 
     /// For the poller. False if the token is stale.
@@ -145,8 +98,8 @@ private:
 
     /// If this fails the CQ has overrun or is gone, which it reports itself.
     [[gnu::noinline]] void publish_through_kernel(std::uint32_t sequence) const noexcept {
-        softhca_publish token{lane.qp_number(), sequence};
-        lane.context().driver->control(SOFTHCA_IOCTL_PUBLISH, address_of(&token));
+        softhca_publish token{lanes.qp_number(), sequence};
+        lanes.context().driver->control(SOFTHCA_IOCTL_PUBLISH, address_of(&token));
     }
 
     CompletionTarget* cq_ = nullptr;

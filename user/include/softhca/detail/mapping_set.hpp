@@ -36,6 +36,7 @@ inline constexpr std::array<UseTerms, 8> use_terms{{
 /// One request's search for its mappings.
 struct Demand {
     std::uint32_t qp_number;
+    std::uint32_t lane;
     /// How many uses of each key the request stands for.
     std::uint32_t uses;
     /// Why it cannot run. From then on its keys are counted, but to map them would be in vain.
@@ -133,13 +134,8 @@ public:
     [[gnu::cold]] void answer_alarm() noexcept {
         softhca_set_header& shared_part = header();
         const __u32 alarm = shared(shared_part.alarm).fetch_and(~__u32{SOFTHCA_ALARM_WINDOW});
-        for (std::uint32_t word = 0; word * 32 < used_; ++word) {
-            if (load_relaxed(shared_part.revoked[word]) == 0)
-                continue;
-            for (__u32 bits = shared(shared_part.revoked[word]).exchange(0); bits != 0;
-                 bits &= bits - 1)
-                remove(word * 32 + static_cast<std::uint32_t>(std::countr_zero(bits)), "revoked");
-        }
+        take_bits(std::span(shared_part.revoked).first((used_ + 31U) / 32),
+                  [&](std::uint32_t index) { remove(index, "revoked"); });
         if ((alarm & ~__u32{SOFTHCA_ALARM_WINDOW}) != 0)
             context_.driver->control(SOFTHCA_IOCTL_RESUME_SET, number_);
     }
@@ -227,7 +223,7 @@ private:
         const bool is_ring = use == Use::peer_rq || use == Use::peer_cq;
         if (ripe && demand.refusal == SOFTHCA_REFUSAL_NONE &&
             (is_ring || demand.has_mapped || allowance_.spend())) {
-            if (const std::uint16_t index = attach(use, name, demand.qp_number, candidate)) {
+            if (const std::uint16_t index = attach(use, name, demand, candidate)) {
                 demand.has_mapped = true;
                 candidate = {};
                 return index;
@@ -238,10 +234,11 @@ private:
     }
 
     /// After a failure, `candidate` says why and when to try again.
-    [[gnu::cold]] std::uint16_t attach(Use use, MappingName name, std::uint32_t qp_number,
+    [[gnu::cold]] std::uint16_t attach(Use use, MappingName name, const Demand& demand,
                                        Candidates::Entry& candidate) noexcept {
         softhca_attach granted{};
-        granted.qp_num = qp_number;
+        granted.qp_num = demand.qp_number;
+        granted.lane = demand.lane;
         granted.kind = use_terms[raw(use)].kind;
         granted.key = static_cast<std::uint32_t>(name);
         granted.index = free_ != 0 ? free_ : used_;
@@ -256,8 +253,8 @@ private:
         if (error == 0)
             return insert(name, granted, std::move(mapping));
 
-        debug(Log::window, "QP {}: no mapping for key {:#x} (errno {})", qp_number, granted.key,
-              error);
+        debug(Log::window, "QP {}: no mapping for key {:#x} (errno {})", demand.qp_number,
+              granted.key, error);
         // A child of fork() has inherited the descriptor of that index's last mapping.
         if (error == EBUSY)
             take_index();

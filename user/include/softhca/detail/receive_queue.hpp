@@ -84,10 +84,23 @@ public:
             return {{}, 1};
         }
 #endif
-        return post_alone(id, sges);
+        // Read before the lock, so that the caller's list need not be in memory.
+        const Sge only = sges.size() == 1 ? sges[0] : Sge{};
+        if (!mapped_in_.is_here()) [[unlikely]]
+            return sges.size() == 1 ? post_alone(id, only) : post_alone(id, sges);
+
+        lock.lock();
+        const PostResult result =
+            sges.size() == 1 ? post_one<Shared>({id, {&only, 1}}) : post_one<Shared>({id, sges});
+        lock.unlock();
+        if (!result) [[unlikely]]
+            return result;
+        if (!Shared)
+            flush_if_failed();
+        return {{}, 1};
     }
 
-    template <class Next>
+    template <bool Shared, class Next>
     [[gnu::always_inline]] PostResult post_each(Next& next) noexcept {
         if (!mapped_in_.is_here()) [[unlikely]]
             return post_through_kernel(std::move(next));
@@ -96,12 +109,12 @@ public:
         std::uint32_t posted = 0;
         lock.lock();
         for (ReceiveRequest request; next(request); ++posted) {
-            result = post_one(request);
+            result = post_one<Shared>(request);
             if (!result) [[unlikely]]
                 break;
         }
         lock.unlock();
-        if (!shared_ && posted != 0)
+        if (!Shared && posted != 0)
             flush_if_failed();
         result.posted = posted;
         return result;
@@ -160,13 +173,16 @@ private:
     static constexpr PostResult in_reset = invalid("the QP is in the reset state");
     static constexpr PostResult no_queue = invalid("the QP has no receive queue of its own");
 
+    [[gnu::noinline]] PostResult post_alone(std::uint64_t id, Sge sge) noexcept {
+        return post_alone(id, {&sge, 1});
+    }
+
     PostResult post_alone(std::uint64_t id, std::span<const Sge> sges) noexcept {
-        auto next = [given = ReceiveRequest{id, sges},
-                     left = true](ReceiveRequest& request) mutable {
-            request = given;
-            return std::exchange(left, false);
-        };
-        return post_each(next);
+        return post_through_kernel(
+            [given = ReceiveRequest{id, sges}, left = true](ReceiveRequest& request) mutable {
+                request = given;
+                return std::exchange(left, false);
+            });
     }
 
     [[gnu::always_inline]] const ReceiveRing& ring_of(std::uint32_t position) const noexcept {
@@ -204,16 +220,16 @@ private:
         return 0;
     }
 
+    template <bool Shared>
     [[gnu::always_inline]] PostResult post_one(const ReceiveRequest& request) noexcept {
-        const softhca_ring_view ring = newest_->view();
-        const bool is_shared = shared_;
+        const softhca_ring_view ring = Shared ? newest_->view() : ring_.view();
         std::uint32_t position = tail_;
         if (request.sges.size() > max_sge_) [[unlikely]]
             return too_many_sges;
-        if (!is_shared && load_relaxed(*qp_state_) == raw(QpState::reset)) [[unlikely]]
+        if (!Shared && load_relaxed(*qp_state_) == raw(QpState::reset)) [[unlikely]]
             return in_reset;
-        if ((is_shared && later_rings_ && is_full_in_all()) ||
-            !softhca_rq_ring_reserve(ring, is_shared, posted_, &position)) [[unlikely]]
+        if ((Shared && later_rings_ && is_full_in_all()) ||
+            !softhca_rq_ring_reserve(ring, Shared, posted_, &position)) [[unlikely]]
             return full;
 
         // A consumer that is a lap behind may be reading these, and will lose its claim.
@@ -226,12 +242,12 @@ private:
         }
         entry.wr_id = request.id;
         store_relaxed(entry.num_sge, static_cast<__u16>(request.sges.size()));
-        softhca_rq_ring_post(ring, is_shared, &posted_, position);
+        softhca_rq_ring_post(ring, Shared, &posted_, position);
         tail_ = position + 1;
         return {};
     }
 
-    void flush_if_failed() const noexcept {
+    [[gnu::always_inline]] void flush_if_failed() const noexcept {
         full_fence(); // [FLUSH]
         // If the doorbell fails the HCA is gone, which the CQ reports.
         if (load_relaxed(*qp_state_) == raw(QpState::error)) [[unlikely]]

@@ -147,7 +147,7 @@ inline void encode(softhca_send_entry& entry, const SendRequest& request, QpType
     encode_data(entry, request.sges, has(request.flags, SendFlags::inline_data));
 }
 
-/// The entry of an RC QP, but for a binding. `bytes` describes any inline data.
+/// All but a binding and a destination. `bytes` describes any inline data.
 inline void decode(softhca_send_entry& entry, SendRequest& request, Sge& bytes) noexcept {
     request.id = entry.wr_id;
     request.opcode = static_cast<Opcode>(entry.opcode);

@@ -11,6 +11,7 @@
 #include <softhca/detail/direct_sender.hpp>
 #include <softhca/detail/kernel_mode.hpp>
 #include <softhca/detail/send_entry.hpp>
+#include <softhca/detail/simple_request.hpp>
 
 #ifdef SOFTHCA_LIBIBVERBS
 #include <softhca/detail/libibverbs/data_path.hpp>
@@ -33,7 +34,7 @@ public:
     /// `cq` is null for a QP that cannot send. Returns an errno.
     int open(const softhca_ring_info& info, const QpIdentity& qp, const QpCapacity& capacity,
              bool signal_all, CompletionTarget* cq) {
-        const Context& context = direct_.lane.context();
+        const Context& context = direct_.lanes.context();
         qp_ = qp;
         cq_ = cq;
         max_sge_ = capacity.max_send_sge;
@@ -45,8 +46,7 @@ public:
             make_private_ring(capacity.max_send_wr);
         else if (const int error = ring_.map(*context.driver, info))
             return error;
-        direct_.open(ring_, qp.number, qp.type, cq);
-        direct_.lane.has_lkeys = max_sge_ != 0;
+        direct_.open(ring_, qp, cq, max_sge_ != 0);
         restart();
         if (context.adapter) {
             shortcut_.bind(*context.adapter, qp.handle);
@@ -66,28 +66,28 @@ public:
 
     /// After the kernel has reset the QP. The poller must be locked out too.
     void restart() noexcept {
-        direct_.lane.restart();
+        direct_.lanes.restart();
         note_detour(SOFTHCA_REFUSAL_NONE);
-        uncounted_ = 0;
+        unstored_.reset();
         direct_.forget_results();
         tail_ = load_relaxed(ring_.header().tail);
         store_relaxed(retired_, sequence_);
     }
 
     /// For a resize of the send CQ. It needs no lock.
-    void interrupt_lane() const noexcept { direct_.lane.interrupt(); }
+    void interrupt_lane() const noexcept { direct_.lanes.interrupt(); }
 
     const __u32& qp_state() const noexcept { return ring_.header().state; }
     bool is_inherited() const noexcept { return mapped_ && ring_.is_inherited(); }
 
     const char* lane_refusal() noexcept {
-        if (direct_.lane.context().adapter)
+        if (direct_.lanes.context().adapter)
             return "libibverbs drives the device";
         if (is_inherited())
             return refusal_text(SOFTHCA_REFUSAL_FOREIGN);
         const std::lock_guard guard(lock);
-        direct_.lane.answer_alarm();
-        return direct_.lane.refusal();
+        direct_.lanes.answer_alarm();
+        return direct_.lanes.refusal();
     }
 
     std::uint64_t direct_requests() const noexcept {
@@ -105,7 +105,7 @@ public:
         // Read before the lock, across which the compiler would forget a constant length.
         const Sge sge = only_sge(request);
         lock.lock();
-        if (try_simple(request, sge)) {
+        if (!direct_.lanes.are_many() && try_simple(request, sge)) [[likely]] {
             lock.unlock();
             return {{}, 1};
         }
@@ -124,8 +124,9 @@ public:
         std::uint32_t accepted = 0;
         lock.lock();
         for (SendRequest request; next(request); ++accepted) {
-            if (!try_simple(request, only_sge(request)) && !(result = post_in_general(request)))
-                [[unlikely]]
+            if (!direct_.lanes.are_many() && try_simple(request, only_sge(request)))
+                continue;
+            if (!(result = post_in_general(request))) [[unlikely]]
                 break;
         }
         result.posted = accepted;
@@ -196,7 +197,7 @@ public:
 
     PostResult submit_and_unlock() noexcept {
         const std::uint32_t count = std::exchange(staged_, 0);
-        const std::uint32_t direct = direct_.lane.is_possible() ? run_staged(count) : 0;
+        const std::uint32_t direct = direct_.lanes.are_possible() ? run_staged(count) : 0;
         staged_ = count - direct;
         for (std::uint32_t i = 0; direct != 0 && i < staged_; ++i)
             std::memcpy(&ring_[tail_ + i], &ring_[tail_ + direct + i], ring_.stride());
@@ -239,7 +240,7 @@ public:
     }
 
     bool has_direct_results() const noexcept {
-        return direct_.lane.is_possible();
+        return direct_.lanes.are_possible();
     }
 
 private:
@@ -322,39 +323,48 @@ private:
     }
 
     [[gnu::noinline]] PostResult post_in_general(const SendRequest& request) noexcept {
+        const Destination& to = request.destination;
+        const bool unaddressed = lacks_destination(request);
+        if (direct_.lanes.are_many() && !unaddressed &&
+            (qp_.type == QpType::ud
+                 ? try_datagram(request, to.handle->vector_, to.qp_number, to.qkey)
+                 : try_xrc(request, request.srq_number)))
+            return {};
         if (const PostResult refusal = check(request); !refusal) [[unlikely]]
             return refusal;
-        std::uint64_t atomic_result = 0;
-        const Verdict verdict = run_on_lane(request, atomic_result);
-        if (verdict == Verdict::done)
-            return {};
-        if (lacks_destination(request)) [[unlikely]]
+        if (unaddressed) [[unlikely]]
             return no_destination;
-        stage(request);
-        if (verdict == Verdict::executed) [[unlikely]]
-            mark_executed(latest(), atomic_result);
+        if (!run_on_lane(request)) {
+            stage(request);
+            pass_on_result(latest());
+        }
         return {};
     }
 
-    static void mark_executed(softhca_send_entry& entry, std::uint64_t result) noexcept {
-        entry.flags |= SOFTHCA_SEND_EXECUTED;
-        entry.rc.remote.swap = result;
+    void pass_on_result(softhca_send_entry& entry) noexcept {
+        if (unstored_) [[unlikely]] {
+            entry.flags |= SOFTHCA_SEND_EXECUTED;
+            entry.rc.remote.swap = *unstored_;
+            unstored_.reset();
+        }
     }
 
-    /// Runs entries from the tail on the lane, and returns how many.
+    /// Runs entries from the tail on lanes, and returns how many.
     std::uint32_t run_staged(std::uint32_t count) noexcept {
         SendRequest request;
         Sge bytes;
         for (std::uint32_t i = 0; i < count; ++i) {
-            decode(ring_[tail_ + i], request, bytes);
-            if (try_simple(request, only_sge(request)))
+            softhca_send_entry& entry = ring_[tail_ + i];
+            decode(entry, request, bytes);
+            if (!direct_.lanes.are_many() ? try_simple(request, only_sge(request))
+                : qp_.type == QpType::ud
+                    ? try_datagram(request, entry.ud.av, entry.ud.qp_num, entry.ud.qkey)
+                    : try_xrc(request, entry.rc.srq_num))
                 continue;
-            std::uint64_t atomic_result = 0;
-            const Verdict verdict = run_on_lane(request, atomic_result);
-            if (verdict == Verdict::executed) [[unlikely]]
-                mark_executed(ring_[tail_ + i], atomic_result);
-            if (verdict != Verdict::done)
+            if (!run_on_lane(request)) {
+                pass_on_result(entry);
                 return i;
+            }
         }
         return count;
     }
@@ -370,8 +380,8 @@ private:
     [[gnu::noinline]] PostResult hand_over_and_unlock(PostResult result) noexcept {
         const std::uint32_t count = std::exchange(staged_, 0);
         const std::uint32_t before = result.posted - count;
-        Driver& driver = *direct_.lane.context().driver;
-        if (Adapter* const adapter = direct_.lane.context().adapter) {
+        Driver& driver = *direct_.lanes.context().driver;
+        if (Adapter* const adapter = direct_.lanes.context().adapter) {
             // The provider has copied the entries, and it alone knows how full the queue is.
             const PostResult sent = adapter->post(shortcut_, qp_.type, ring_, tail_, count);
             lock.unlock();
@@ -413,17 +423,17 @@ private:
         if (load_acquire(ring_.header().done) == tail_)
             catch_up_.engine_is_idle();
         else if (catch_up_.try_wait(ring_, tail_, ring_.header().counters.requests))
-            direct_.lane.end_wait();
+            direct_.lanes.current().wait = 0;
         else
             return SOFTHCA_REFUSAL_BUSY;
-        return direct_.lane.enter(*cq_);
+        return direct_.lanes.enter();
     }
 
     /// How many uses of its keys a request stands for. Those that could not enter the lane most
     /// likely had the same keys, and a long one gains more from a mapping.
-    std::uint32_t uses_of(std::uint32_t length) noexcept {
+    static std::uint32_t uses_of(Lane& lane, std::uint32_t length) noexcept {
         constexpr std::uint32_t long_message = 64 << 10;
-        return (std::exchange(uncounted_, 0U) + 1) * std::min(1 + length / long_message, 4U);
+        return (std::exchange(lane.uncounted, 0U) + 1) * std::min(1 + length / long_message, 4U);
     }
 
     /// For a request that was declined, and for those that ran since the last such.
@@ -433,36 +443,42 @@ private:
         allowance.count_misses(uses);
     }
 
-    [[gnu::always_inline]] Verdict run_on_lane(const SendRequest& request,
-                                               std::uint64_t& atomic_result) noexcept {
-        Lane& lane = direct_.lane;
-        if (!lane.is_possible())
-            return Verdict::declined;
+    /// For a request that has been checked and aimed. False if it is for the engine.
+    [[gnu::noinline]] bool run_on_lane(const SendRequest& request) noexcept {
+        Lanes& lanes = direct_.lanes;
+        if (!lanes.are_possible())
+            return false;
+        Lane& lane = lanes.current();
         const std::uint64_t total = total_length(request.sges);
         const auto length = static_cast<std::uint32_t>(total);
         softhca_refusal refusal = SOFTHCA_REFUSAL_ENGINE_ONLY;
-        if (DirectRequest::can_run(request.opcode) && total <= SOFTHCA_MAX_MESSAGE) {
-            refusal = lane.try_enter() ? SOFTHCA_REFUSAL_NONE : enter_lane();
-            uncounted_ += refusal != SOFTHCA_REFUSAL_NONE && uncounted_ < UINT8_MAX;
+        if (unstored_) {
+            refusal = SOFTHCA_REFUSAL_INTERRUPTED;
+        } else if (DirectRequest::can_run(request.opcode) && total <= SOFTHCA_MAX_MESSAGE) {
+            refusal = lane.open && lanes.try_enter() ? SOFTHCA_REFUSAL_NONE : enter_lane();
+            lane.uncounted += refusal != SOFTHCA_REFUSAL_NONE && lane.uncounted < UINT8_MAX;
         }
 
         Verdict verdict = Verdict::declined;
         if (refusal == SOFTHCA_REFUSAL_NONE) {
-            const std::uint32_t uses = uses_of(length);
-            DirectRequest direct(lane, request, length, uses);
+            const std::uint32_t uses = uses_of(lane, length);
+            DirectRequest direct(lanes, request, length, uses);
             verdict = direct.run();
-            atomic_result = direct.atomic_result();
+            if (verdict == Verdict::executed)
+                unstored_ = direct.atomic_result();
             if (verdict == Verdict::done) {
-                complete_direct(ring_.header(), request, length);
+                if (lane.tally)
+                    DirectSender::tally(lane, length);
+                complete_direct(request, length);
             } else {
                 refusal = direct.refusal();
-                pay_in(lane.set().allowance(), uses);
+                pay_in(lanes.set().allowance(), uses);
             }
-            lane.leave();
+            lanes.leave();
         }
-        lane.set_clear(verdict == Verdict::done);
+        lanes.set_clear(verdict == Verdict::done);
         note_detour(refusal);
-        return verdict;
+        return verdict == Verdict::done;
     }
 
     /// An empty one unless the request has exactly one.
@@ -470,60 +486,83 @@ private:
         return request.sges.size() == 1 ? request.sges[0] : Sge{};
     }
 
-    /// Whether check() would accept a SEND or WRITE of that one piece. The lane of a QP that allows
-    /// no SGE finds no lkey.
-    [[gnu::always_inline]] bool is_simple(SendFlags flags, Sge sge) const noexcept {
-        return (flags & ~known_send_flags) == SendFlags::none &&
-               sge.length - 1 < SOFTHCA_MAX_MESSAGE && has_room(sequence_) &&
-               (!has(flags, SendFlags::inline_data) || sge.length <= max_inline_);
+    /// Whether check() would accept a request of that one piece, which may be inline if `longest`
+    /// is max_inline_. The lane knows which opcodes and keys the QP may use.
+    [[gnu::always_inline]] bool is_simple(SendFlags flags, std::uint64_t length,
+                                          std::uint32_t longest) const noexcept {
+        return (flags & ~known_send_flags) == SendFlags::none && length - 1 < SOFTHCA_MAX_MESSAGE &&
+               has_room(sequence_) && (!has(flags, SendFlags::inline_data) || length <= longest);
     }
 
+    static constexpr bool is_send(Opcode opcode) noexcept {
+        return opcode == Opcode::send || opcode == Opcode::send_with_immediate;
+    }
+
+    /// Tries the shorter way of simple_request.hpp, on the current lane.
     [[gnu::always_inline]] bool try_simple(const SendRequest& request, Sge sge) noexcept {
-        if (request.opcode == Opcode::write)
-            return is_simple(request.flags, sge) && try_simple_write(request, sge);
-        const bool with_immediate = request.opcode == Opcode::send_with_immediate;
-        return (request.opcode == Opcode::send || with_immediate) &&
-               is_simple(request.flags, sge) &&
-               try_simple_send(request.id, request.flags, sge,
-                               with_immediate ? std::optional(request.immediate) : std::nullopt);
+        if (is_send(request.opcode))
+            return try_simple_send<false>(request, sge);
+        if (request.opcode > Opcode::fetch_add || request.opcode == Opcode::write_with_immediate ||
+            !is_simple(request.flags, sge.length,
+                       request.opcode == Opcode::write ? max_inline_ : 0) ||
+            !direct_.lanes.try_enter()) [[unlikely]]
+            return false;
+
+        const SimpleRequest simple(direct_.lanes);
+        const bool done = request.opcode == Opcode::write  ? simple.write(request, sge)
+                          : request.opcode == Opcode::read ? simple.read(request, sge)
+                                                           : simple.atomic(request, sge, unstored_);
+        if (done) [[likely]]
+            complete_direct(request, sge.length);
+        let_go(direct_.lanes.set_header());
+        return done;
     }
 
-    [[gnu::always_inline]] bool try_simple_write(const SendRequest& request, Sge sge) noexcept {
-        if (!direct_.lane.try_enter()) [[unlikely]]
+    template <bool Datagram>
+    [[gnu::always_inline]] bool try_simple_send(const SendRequest& request, Sge sge) noexcept {
+        // A header and a payload, both inline, are how middleware sends a short message.
+        if (request.sges.size() > 1)
+            return has(request.flags, SendFlags::inline_data) &&
+                   send_simply<Datagram>(request, total_length(request.sges), request.sges);
+        return send_simply<Datagram>(request, sge.length, sge);
+    }
+
+    template <bool Datagram, class Source>
+    [[gnu::always_inline]] bool send_simply(const SendRequest& request, std::uint64_t total,
+                                            Source source) noexcept {
+        Lanes& lanes = direct_.lanes;
+        if (!is_simple(request.flags, total, max_inline_) || !lanes.try_enter()) [[unlikely]]
             return false;
-        if (!direct_.try_write(direct_.lane.set_header(), request, sge)) [[unlikely]] {
-            let_go(direct_.lane.set_header());
+        const auto length = static_cast<std::uint32_t>(total);
+        if (!SimpleRequest(lanes).send<Datagram>(
+                {request.opcode, request.flags, request.immediate, length}, source)) [[unlikely]] {
+            lanes.leave_undone();
             return false;
         }
-        complete_direct(ring_.header(), request, sge.length);
-        let_go(direct_.lane.set_header());
+        if constexpr (Datagram)
+            DirectSender::tally(lanes.current(), length);
+        complete_direct(request, length);
+        lanes.leave();
         return true;
     }
 
-    /// The request comes in registers.
-    [[gnu::noinline]] bool try_simple_send(std::uint64_t id, SendFlags flags, Sge sge,
-                                           std::optional<std::uint32_t> immediate) noexcept {
-        const SendRequest request{.id = id,
-                                  .opcode = immediate ? Opcode::send_with_immediate : Opcode::send,
-                                  .flags = flags,
-                                  .immediate = immediate.value_or(0)};
-        softhca_sq_header& header = ring_.header();
-        if (!direct_.lane.try_enter())
-            return false;
-        if (!direct_.try_send(request, sge)) [[unlikely]] {
-            direct_.lane.leave_undone();
-            return false;
-        }
-        complete_direct(header, request, sge.length);
-        direct_.lane.leave();
-        return true;
+    // These two also aim the request, for whatever runs it.
+
+    [[gnu::noinline]] bool try_datagram(const SendRequest& request, const softhca_av& av,
+                                        std::uint32_t number, std::uint32_t qkey) noexcept {
+        direct_.lanes.aim(av, number, qkey);
+        return is_send(request.opcode) && try_simple_send<true>(request, only_sge(request));
     }
 
-    [[gnu::always_inline]] void complete_direct(softhca_sq_header& header,
-                                                const SendRequest& request,
+    [[gnu::noinline]] bool try_xrc(const SendRequest& request, std::uint32_t srq_number) noexcept {
+        direct_.lanes.aim({}, srq_number, 0);
+        return try_simple(request, only_sge(request));
+    }
+
+    [[gnu::always_inline]] void complete_direct(const SendRequest& request,
                                                 std::uint32_t length) noexcept {
         reached(Step::finished);
-        direct_.count(header.counters, request.opcode, length);
+        direct_.count(ring_.header().counters, request.opcode, length);
         const std::uint32_t sequence = sequence_++;
         if (has(request.flags | always_, SendFlags::signaled))
             direct_.complete(request, length, sequence);
@@ -537,8 +576,8 @@ private:
     std::uint32_t max_inline_ = 0;
     std::uint32_t tail_ = 0;
     std::uint32_t staged_ = 0;
-    /// Requests that went to the engine with no look at their keys.
-    std::uint32_t uncounted_ = 0;
+    /// The result of an atomic that has run on a lane, for the engine to store.
+    std::optional<std::uint64_t> unstored_;
     /// Direct requests that an allowance has counted.
     std::uint64_t paid_in_ = 0;
     /// Of the next request, those that are staged aside. It starts near the wrap, as positions do.

@@ -9,8 +9,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <type_traits>
 
 namespace softhca::detail {
@@ -58,6 +60,17 @@ found:
 #else
     return (load_relaxed(word) & bits) != 0;
 #endif
+}
+
+/// Clears a bitmap in which others set bits, and passes the number of each to `action`.
+template <class Action>
+void take_bits(std::span<__u32> words, Action action) noexcept {
+    for (std::uint32_t word = 0; word < words.size(); ++word) {
+        if (load_relaxed(words[word]) == 0)
+            continue;
+        for (__u32 bits = shared(words[word]).exchange(0); bits != 0; bits &= bits - 1)
+            action(word * 32 + static_cast<std::uint32_t>(std::countr_zero(bits)));
+    }
 }
 
 /// Returns what the word held, which is `expected` if it was replaced.
