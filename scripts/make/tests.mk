@@ -85,9 +85,13 @@ $(MPICH_EXAMPLE): user/examples/mpi/mpi_exchange.cpp
 BENCH_SOURCES := $(wildcard tests/bench/*.cpp)
 $(call one_each,$(BENCH_SOURCES),bench,$(RDMA_LIBRARIES))
 
+MPI_BENCH := $(BUILD)/tests/bench/mpi_ping_pong
+$(MPI_BENCH): tests/bench/mpi/mpi_ping_pong.cpp
+	$(call run,MPICXX,$(MPICXX) -std=c++20 $(WARNINGS) $(STRICT) $(CXXFLAGS) $< -o $@)
+
 .PHONY: test-programs bench-programs named
 test-programs: $(call outputs,$(HELPER_SOURCES)) $(filter-out %-asan %-tsan,$(SUITES))
-bench-programs: $(call outputs,$(BENCH_SOURCES))
+bench-programs: $(call outputs,$(BENCH_SOURCES)) $(MPI_BENCH)
 
 # What the words in $(WORDS) name: a suite by its path, any other program by its file name.
 named: $(foreach path,$(SUITES),$(if $(filter %$(path:$(BUILD)%=%),$(WORDS:%=/%)),$(path))) \

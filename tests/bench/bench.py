@@ -21,12 +21,14 @@ import report
 TOP = Path(__file__).resolve().parent.parent.parent
 BUILD = Path(os.environ.get("BUILD") or TOP / "build").resolve()
 NATIVE = BUILD / "tests/bench/native"
+COUNTED = ["write", "write-unlocked", "send", "fetch-add"]
 COUNTED_REPEATS = 100_000
 
 
-def run_guest(words: list[str], rounds: int, pattern: str) -> tuple[dict[str, Any], report.Runs]:
+def run_guest(words: list[str], options: argparse.Namespace) -> tuple[dict[str, Any], report.Runs]:
     """Returns what the guest says of itself, and its runs."""
-    command = ["scripts/vm", "--timeout", "0", *words, str(rounds), pattern]
+    command = ["scripts/vm", "--timeout", "0", *words, options.only]
+    command += [str(options.rounds), str(options.most or 3 * options.rounds)]
     guest: dict[str, Any] = {}
     runs: report.Runs = {}
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
@@ -52,7 +54,7 @@ def instructions(operation: str) -> float:
 def run_native() -> dict[str, Any]:
     return {
         "times": json.loads(subprocess.check_output([NATIVE, "--json"])),
-        "instructions": {name: instructions(name) for name in ("write", "write-unlocked", "send")},
+        "instructions": {name: instructions(name) for name in COUNTED},
     }
 
 
@@ -62,8 +64,8 @@ def native_tables(native: dict[str, Any]) -> Iterator[str]:
         [
             [
                 time["name"],
-                report.figure([time["least_ns"], time["median_ns"], time["most_ns"]]),
-                f"{time['ratio']:.2f} × {time['limit']}" if "limit" in time else "",
+                report.figure(time["times_ns"]),
+                f"{report.figure(time['ratios'])} × {time['limit']}" if time["limit"] else "",
             ]
             for time in native["times"]
         ],
@@ -81,12 +83,13 @@ def cpu_model() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3, help="runs of each measure (default 3)")
+    parser.add_argument("--rounds", type=int, default=3, help="of each measure (default 3)")
+    parser.add_argument("--most", type=int, help="rounds until it is steady (default 3 x ROUNDS)")
     parser.add_argument("--only", default="", metavar="REGEX", help="as in 'lat.*engine', 'hosts'")
     parser.add_argument("--output", type=Path, default=BUILD / "bench", metavar="DIRECTORY")
     options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("--rounds must be 1 or more")
+    if options.rounds < 1 or (options.most is not None and options.most < options.rounds):
+        parser.error("--rounds must be 1 or more, and --most no less")
     try:
         native_too = re.search(options.only, "native")
     except re.error as error:
@@ -97,15 +100,15 @@ def main() -> None:
     os.chdir(TOP)
     subprocess.run(["scripts/guest-kernel", "siw"], stdout=subprocess.DEVNULL, check=True)
     subprocess.run(["scripts/build", "WERROR=1", "bench-programs"], stdout=sys.stderr, check=True)
-    guest, runs = run_guest(["--", "tests/bench/measures.py"], options.rounds, options.only)
+    guest, runs = run_guest(["--", "tests/bench/measures.py"], options)
     if not options.only or "hosts" in options.only:
         two_hosts = ["--hosts", "2", "--", "tests/bench/two_hosts.py"]
-        runs |= run_guest(two_hosts, options.rounds, options.only)[1]
+        runs |= run_guest(two_hosts, options)[1]
     native = run_native() if native_too else None
 
     cpus = "emulated CPUs" if guest["emulated"] else "CPUs under KVM"
     lines = [f"Linux {guest['kernel']} on two {cpus}; the host has {cpu_model()}."]
-    lines += [f"Medians of {options.rounds} runs, with half their range.", "", *report.tables(runs)]
+    lines += ["Medians, with their standard errors.", "", *report.tables(runs)]
     lines += native_tables(native) if native else []
     print("\n".join(lines))
 

@@ -1,9 +1,8 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: MIT
-"""The guest's half of the benchmark: usage: measures.py ROUNDS PATTERN
+"""The guest's half of the benchmark: usage: measures.py PATTERN LEAST MOST
 
-Prints one JSON object for each run of a measure whose name matches PATTERN. Each round runs every
-measure on every subject, so that a slow spell of the host falls on all of them.
+Takes the measures that match PATTERN, each in LEAST to MOST rounds: see rounds.py.
 """
 
 import json
@@ -18,10 +17,12 @@ from functools import partial
 from pathlib import Path
 
 import bring_up
+import nvmeof
 import timed
+from rounds import Measure, take_all
 
 MIB = 1 << 20
-ADDRESS = "192.0.2.1"
+ADDRESSES = {"rxe": "192.0.2.1", "siw": "198.51.100.1"}
 SOFTHCA = ["direct", "engine"]
 PEERS = ["rxe", "siw"]
 SHAPES = ["scattered", "qps 6000", "regions 4000", "regions 100000", "all-to-all 32"]
@@ -42,12 +43,12 @@ def add_peers() -> None:
     for command in [
         "modprobe -a dummy rdma_rxe siw",
         "ip link add bench0 mtu 9000 type dummy",
-        f"ip address add {ADDRESS}/24 dev bench0",
+        f"ip address add {ADDRESSES['rxe']}/24 dev bench0",
         "ip link set bench0 up",
         "rdma link add rxe0 type rxe netdev bench0",
         # rdma_cm would otherwise have two devices to choose from for one address.
         "ip link add bench1 mtu 9000 type dummy",
-        "ip address add 198.51.100.1/24 dev bench1",
+        f"ip address add {ADDRESSES['siw']}/24 dev bench1",
         "ip link set bench1 up",
         "rdma link add siw0 type siw netdev bench1",
     ]:
@@ -92,14 +93,14 @@ def perftest(program: str, size: int, column: int, subject: str, count: int = 0)
     """The program may come with options."""
     # Enough to last some tenths of a second at the subject's speed.
     most, volume = {"direct": (400_000, 1024), "engine": (60_000, 512)}.get(subject, (15_000, 64))
-    if program.endswith("lat"):
+    if program.split()[0].endswith("lat"):
         most, volume = most // 4, volume // 4
     count = count or max(20, min(most, volume * MIB // size))
     command = [*setting(subject), *program.split(), "-F", "-n", str(count)]
     command += [] if "atomic" in program else ["-s", str(size)]
     command += ["-R"] if subject == "siw" else []
     client, server = devices(subject)
-    address = "198.51.100.1" if subject == "siw" else "127.0.0.1"
+    address = ADDRESSES["siw"] if subject == "siw" else "127.0.0.1"
     run = partial(pair, 18515, [*command, "-d", server], [*command, "-d", client, address])
     return perftest_value(run, column)
 
@@ -109,7 +110,15 @@ def latency(program: str, size: int, subject: str) -> float:
     return perftest(program, size, 4, subject)
 
 
+def transport_latency(transport: str, subject: str) -> float:
+    return latency(f"ib_send_lat -c {'RC' if subject == 'RC' else transport}", 8, "direct")
+
+
 def bandwidth(program: str, size: int, subject: str) -> float:
+    if subject == "memcpy":
+        return limit(subject)
+    if subject == "pinned":
+        return bandwidth(program.removesuffix(" --odp"), size, "engine")
     return perftest(program, size, 3, subject)
 
 
@@ -132,16 +141,35 @@ def verbs_cost(what: str, subject: str) -> float:
     return float(output_of([*setting(subject), "verbs_costs", *devices(subject), what], "0,1"))
 
 
-def shape(arguments: list[str]) -> Callable[[str], float]:
-    """One run of the program times both paths, and serves each subject once."""
+def mpi(subject: str) -> float:
+    command = ["mpirun", "--allow-run-as-root", "-n", "2", "--bind-to", "hwthread"]
+    if subject == "shared memory":
+        command += "--mca pml ob1 --mca btl self,vader mpi_ping_pong".split()
+    else:
+        command += "--mca pml ucx --mca btl self -x UCX_TLS=rc_v,self".split()
+        command += "--mca pml_ucx_tls any --mca pml_ucx_devices any sh -c".split()
+        command += ["UCX_NET_DEVICES=softhca$PMIX_RANK:1 exec mpi_ping_pong"]
+    return float(output_of(command, "0,1"))
+
+
+def together(subjects: list[str], command: list[str]) -> Callable[[str], float]:
+    """One run of the program times all the subjects, and serves each once."""
     times: dict[str, float] = {}
 
     def take(subject: str) -> float:
         if subject not in times:
-            times.update(zip(SOFTHCA, map(float, output_of(["shapes", *arguments], "0,1").split())))
+            times.update(zip(subjects, map(float, output_of(command, "0,1").split())))
         return times.pop(subject)
 
     return take
+
+
+def storage(size: int, depth: int, unit: int, subject: str) -> float:
+    """In `unit` reads a second."""
+    if subject in PEERS:
+        return nvmeof.reads_a_second(ADDRESSES[subject], ADDRESSES[subject], size, depth) / unit
+    with nvmeof.softhca_addresses() as (own, remote):
+        return nvmeof.reads_a_second(own, remote, size, depth) / unit
 
 
 def scale_cost(what: str, subject: str) -> float:
@@ -180,7 +208,7 @@ def timed_latency(also_timed: bool, subject: str) -> float:
         return 100 * (perftest("ib_send_lat", 8, 4, subject, 1000) - own) / timed.LATENCY_US
 
 
-def measures() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
+def measures() -> Iterator[Measure]:
     """Each one's name, the subjects that it applies to, and how it is taken."""
     everyone = SOFTHCA + PEERS
     for program in ["ib_send_lat", "ib_write_lat", "ib_read_lat"]:
@@ -188,16 +216,24 @@ def measures() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
     # siw has no atomics, and no QP that verbs alone can connect.
     yield "ib_atomic_lat 8", [*SOFTHCA, "rxe"], partial(latency, "ib_atomic_lat", 8)
     yield "message rate", everyone, message_rate
+    for transport in ["UD", "UC", "XRC"]:
+        yield f"transport {transport}", ["direct", "RC"], partial(transport_latency, transport)
     for program in ["ib_write_bw", "ib_read_bw", "ib_send_bw"]:
-        yield f"{program} {MIB}", everyone, partial(bandwidth, program, MIB)
-        yield f"{program} {MIB} --odp", ["engine"], partial(bandwidth, f"{program} --odp", MIB)
+        yield f"{program} {MIB}", ["memcpy", *everyone], partial(bandwidth, program, MIB)
+        take = partial(bandwidth, f"{program} --odp", MIB)
+        yield f"{program} {MIB} --odp", ["engine", "pinned"], take
+    yield "wake-up", [*SOFTHCA, "pipe"], together([*SOFTHCA, "pipe"], ["wake_ups"])
+    yield "mpi 8", ["direct", "shared memory"], mpi
+    yield "nvmeof 4096", ["engine", *PEERS], partial(storage, 4096, 32, 1000)
+    yield f"nvmeof {MIB}", ["engine", *PEERS], partial(storage, MIB, 4, 1)
     for what in ["time", "memory"]:
         yield f"on-demand {what}", ["engine"], partial(on_demand, "costs", what)
     for what in ["write", "read", "send"]:
         yield f"on-demand {what}", ["engine"], partial(on_demand, "bandwidth", what)
-    yield "limit", ["line", "memcpy", "kernel-copy"], limit
-    yield "tag_lat 8", [*SOFTHCA, "shared memory"], partial(ucx, "tag_lat", 8, 50_000, 3)
-    yield f"tag_bw {MIB}", [*SOFTHCA, "shared memory"], partial(ucx, "tag_bw", MIB, 1000, 5)
+    yield "limit", ["line"], limit
+    by_ucx = ["direct", "shared memory", "engine"]
+    yield "tag_lat 8", by_ucx, partial(ucx, "tag_lat", 8, 50_000, 3)
+    yield f"tag_bw {MIB}", by_ucx, partial(ucx, "tag_bw", MIB, 1000, 5)
     for what in ["idle-qps", "live-mrs"]:
         yield what, SOFTHCA, partial(verbs_cost, what)
     for what in ["write", "send"]:
@@ -208,12 +244,12 @@ def measures() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
     for what in ["register", "connect"]:
         yield what, [*SOFTHCA, "rxe"], partial(verbs_cost, what)
     for what in SHAPES:
-        yield f"shape {what}", SOFTHCA, shape(what.split())
+        yield f"shape {what}", SOFTHCA, together(SOFTHCA, ["shapes", *what.split()])
     for what in ["hcas", "qps", "regions", "message"]:
         yield f"scale {what}", SOFTHCA, partial(scale_cost, what)
 
 
-def fabrics() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
+def fabrics() -> Iterator[Measure]:
     """These change the subnet, so they run last."""
     yield "timed rate", ["engine"], timed_rate
     yield "timed latency", ["engine"], partial(timed_latency, False)
@@ -227,22 +263,20 @@ def fabrics() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
         yield f"bring-up {nodes}", ["engine", "ibsim"], partial(bring_up.seconds, nodes)
 
 
-def sweep() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
+def sweep() -> Iterator[Measure]:
     for size in SWEEP_SIZES:
         yield f"sweep latency {size}", SOFTHCA + PEERS, partial(latency, "ib_send_lat", size)
         yield f"sweep bandwidth {size}", SOFTHCA + PEERS, partial(bandwidth, "ib_write_bw", size)
 
 
 def main() -> None:
-    rounds, pattern = int(sys.argv[1]), sys.argv[2]
+    pattern, least, most = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
     add_peers()
     emulated = "Hypervisor detected: KVM" not in output_of(["dmesg"])
     print(json.dumps({"kernel": os.uname().release, "emulated": emulated}), flush=True)
-    for name, subjects, take in [*measures()] * rounds + [*sweep()] + [*fabrics()] * rounds:
-        for subject in subjects:
-            if re.search(pattern, f"{name} {subject}"):
-                run = {"measure": name, "subject": subject, "value": take(subject)}
-                print(json.dumps(run), flush=True)
+    take_all(measures(), pattern, least, most)
+    take_all(sweep(), pattern, 1, 1)
+    take_all(fabrics(), pattern, least, most)
 
 
 if __name__ == "__main__":

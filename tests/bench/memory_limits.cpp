@@ -1,47 +1,45 @@
 // SPDX-License-Identifier: MIT
-// Usage: memory_limits line | memcpy | kernel-copy
+// Usage: memory_limits line | memcpy
 //
 // What the memory system allows: the microseconds in which a cache line crosses from one CPU to
-// another, or the MiB a second at which libc or the kernel copies 1 MiB.
+// another, or the MiB a second at which 1 MiB is copied. A limit must not be beaten, so each is
+// the best of many short runs.
+#include "pin.hpp"
+
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstring>
-#include <sched.h>
 #include <string_view>
-#include <sys/mman.h>
 #include <thread>
-#include <unistd.h>
-#include <vector>
 
 namespace {
 
 constexpr std::size_t mebibyte = 1 << 20;
 
+constexpr int runs = 100;
+
 template <class Step>
 double seconds_each(int repeats, Step step) {
-    step();
-    const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < repeats; ++i)
-        step();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() /
-           repeats;
-}
-
-void pin(std::size_t cpu) {
-    cpu_set_t set;
-    CPU_ZERO(&set);
-    CPU_SET(cpu, &set);
-    sched_setaffinity(0, sizeof(set), &set);
+    auto best = std::chrono::steady_clock::duration::max();
+    for (int run = 0; run < runs; ++run) {
+        const auto start = std::chrono::steady_clock::now();
+        for (int i = 0; i < repeats; ++i)
+            step();
+        best = std::min(best, std::chrono::steady_clock::now() - start);
+    }
+    return std::chrono::duration<double>(best).count() / repeats;
 }
 
 double line_microseconds() {
-    constexpr int rounds = 200'000;
+    constexpr int rounds = 2000;
     alignas(128) static std::atomic<int> ping;
     alignas(128) static std::atomic<int> pong;
     const std::jthread peer([] {
         pin(0);
-        for (int round = 1; round <= rounds + 1; ++round) {
+        for (int round = 1; round <= rounds * runs; ++round) {
             while (ping.load(std::memory_order_acquire) != round) {
             }
             pong.store(round, std::memory_order_release);
@@ -56,22 +54,15 @@ double line_microseconds() {
            });
 }
 
-// The kernel's copy is that of read() from a file in memory.
-double copies_a_second(bool in_kernel) {
-    constexpr int repeats = 1000;
-    std::vector<char> from(mebibyte, 1);
-    std::vector<char> to(mebibyte);
-    const int file = memfd_create("source", 0);
-    bool failed = write(file, from.data(), mebibyte) != mebibyte;
-    const double seconds = seconds_each(repeats, [&] {
-        if (in_kernel)
-            failed |= pread(file, to.data(), mebibyte, 0) != mebibyte;
-        else
-            std::memcpy(to.data(), from.data(), mebibyte);
-        // Each copy counts as used.
-        asm volatile("" : : "r"(to.data()) : "memory");
-    });
-    return failed || to != from ? 0 : 1 / seconds;
+double copies_a_second() {
+    alignas(4096) static std::array<char, mebibyte> from;
+    alignas(4096) static std::array<char, mebibyte> to;
+    from.fill(1);
+    return 1 / seconds_each(10, [] {
+               std::memcpy(to.data(), from.data(), mebibyte);
+               // Each copy counts as used.
+               asm volatile("" : : "r"(to.data()) : "memory");
+           });
 }
 
 } // namespace
@@ -81,10 +72,10 @@ int main(int argc, char** argv) {
     double figure = 0;
     if (what == "line")
         figure = line_microseconds();
-    else if (what == "memcpy" || what == "kernel-copy")
-        figure = copies_a_second(what == "kernel-copy");
+    else if (what == "memcpy")
+        figure = copies_a_second();
     else
-        std::fputs("usage: memory_limits line | memcpy | kernel-copy\n", stderr);
+        std::fputs("usage: memory_limits line | memcpy\n", stderr);
     std::printf("%g\n", figure);
     return figure > 0 ? 0 : 1;
 }

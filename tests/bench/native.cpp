@@ -4,10 +4,11 @@
 //
 //   native              prints the figures
 //   native --json       the same as JSON
-//   native --count WHAT runs 100,000 of write, write-unlocked, send or fetch-add inside the
-//   function
+//   native --count WHAT runs 100,000 of write, write-unlocked, send or fetch-add inside
 //                       counted(), for: valgrind --tool=callgrind --toggle-collect='*counted*)'
 #include "unit/fixture/link.hpp"
+
+#include <fmt/ranges.h>
 
 #include <thread>
 
@@ -16,7 +17,7 @@ namespace {
 using fixture::End;
 using fixture::Link;
 
-constexpr int samples = 9;
+constexpr int samples = 21;
 constexpr std::uint32_t mebibyte = 1 << 20;
 
 /// Gives the nanoseconds that one operation takes.
@@ -28,6 +29,8 @@ struct Figure {
     /// The figure that this one is compared with.
     std::string limit{};
     std::vector<double> times{};
+    /// To the limit, in each sample.
+    std::vector<double> ratios{};
 
     double median() const { return times[times.size() / 2]; }
 };
@@ -275,22 +278,24 @@ void report(std::vector<Figure> all, bool json) {
         for (Figure& figure : all)
             figure.times.push_back(figure.measure());
     }
-    for (Figure& figure : all)
+    for (Figure& figure : all) {
+        const auto limit = std::ranges::find(all, figure.limit, &Figure::name);
+        for (std::size_t i = 0; limit != all.end() && i < figure.times.size(); ++i)
+            figure.ratios.push_back(figure.times[i] / limit->times[i]);
+    }
+    for (Figure& figure : all) {
         std::ranges::sort(figure.times);
+        std::ranges::sort(figure.ratios);
+    }
 
     if (!json)
         fmt::print("{:<36}{:>12}{:>12}{:>12}\n", "nanoseconds", "median", "least", "most");
     for (const Figure& figure : all) {
-        const auto limit = std::ranges::find(all, figure.limit, &Figure::name);
-        const double ratio = limit != all.end() ? figure.median() / limit->median() : 0;
+        const double ratio = figure.ratios.empty() ? 0 : figure.ratios[figure.ratios.size() / 2];
         if (json)
-            fmt::print(R"({}{{"name": "{}", "median_ns": {:.1f}, "least_ns": {:.1f}, )"
-                       R"("most_ns": {:.1f}{}}})",
-                       &figure == &all.front() ? "[\n" : ",\n", figure.name, figure.median(),
-                       figure.times.front(), figure.times.back(),
-                       ratio > 0
-                           ? fmt::format(R"(, "limit": "{}", "ratio": {:.3f})", figure.limit, ratio)
-                           : "");
+            fmt::print(R"({}{{"name": "{}", "limit": "{}", "times_ns": [{}], "ratios": [{}]}})",
+                       &figure == &all.front() ? "[\n" : ",\n", figure.name, figure.limit,
+                       fmt::join(figure.times, ", "), fmt::join(figure.ratios, ", "));
         else
             fmt::print("{:<36}{:>12.1f}{:>12.1f}{:>12.1f}{}\n", figure.name, figure.median(),
                        figure.times.front(), figure.times.back(),

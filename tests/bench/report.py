@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+from rounds import ratios, uncertainty
+
 # Each run's value, by measure and then by subject.
 Runs = dict[str, dict[str, list[float]]]
 
@@ -28,17 +30,25 @@ def against_peer(direct: float, engine: float) -> tuple[tuple[str, float], ...]:
     return ("peer", direct), ("peer", engine)
 
 
-COPY_TARGETS = ("memcpy", 0.85), ("kernel-copy", 0.6)
+COPY_TARGETS = ("memcpy", 0.85), ("memcpy", 0.6)
 THREAD_TARGETS = ("alone", 1 / 2), ("alone", 1 / 2)
 CROWD_TARGETS = ("alone", 1 / 1.2), ("alone", 1 / 1.2)
 NO_SLOWER = ("engine", 1 / 1.15), None
 SCALE_TARGETS = ("alone", 1 / 4), ("alone", 1 / 4)
 ROWS = [
-    Row("`ib_send_lat`, 8 B (µs)", "ib_send_lat 8", against_peer(10, 2)),
+    Row("`ib_send_lat`, 8 B (µs)", "ib_send_lat 8", against_peer(10, 2.5)),
     Row("`ib_write_lat`, 8 B (µs)", "ib_write_lat 8", against_peer(10, 2)),
     Row("`ib_read_lat`, 8 B (µs)", "ib_read_lat 8", against_peer(25, 3)),
     Row("`ib_atomic_lat` (µs)", "ib_atomic_lat 8", against_peer(25, 3)),
-    Row("`ib_write_bw`, 8 B (thousands a second)", "message rate", against_peer(30, 3), False),
+    Row("`ib_write_bw`, 8 B (thousands a second)", "message rate", against_peer(30, 4), False),
+    *(
+        Row(f"`ib_send_lat` on {name}, 8 B (µs)", f"transport {name}", (("RC", 1 / 1.5), None))
+        for name in ("UD", "UC", "XRC")
+    ),
+    Row("A round trip through completion channels (µs)", "wake-up", (("pipe", 1 / 1.15), None)),
+    Row("MPI ping-pong, 8 B (µs)", "mpi 8", (("shared memory", 0.5), None)),
+    Row("NVMe-oF, 4 KiB reads (thousands a second)", "nvmeof 4096", (None, ("peer", 2)), False),
+    Row("NVMe-oF, 1 MiB reads (MiB/s)", f"nvmeof {MIB}", (None, ("peer", 4)), False),
     Row("`ib_write_bw`, 1 MiB (MiB/s)", f"ib_write_bw {MIB}", COPY_TARGETS, False),
     Row("`ib_read_bw`, 1 MiB (MiB/s)", f"ib_read_bw {MIB}", COPY_TARGETS, False),
     Row("`ib_send_bw`, 1 MiB (MiB/s)", f"ib_send_bw {MIB}", COPY_TARGETS, False),
@@ -103,20 +113,8 @@ ROWS = [
     Row("Two hosts: 1 MiB (MiB/s)", "hosts bandwidth", (None, ("tcp", 0.8)), False),
     Row("Two hosts: 8 B WRITEs (thousands a second)", "hosts rate", (None, ("peer", 3)), False),
 ]
-SUBJECTS = {
-    "direct": "Direct",
-    "engine": "Engine",
-    "rxe": "rxe",
-    "siw": "siw",
-    "shared memory": "UCX shared memory",
-    "ibsim": "ibsim",
-    "tcp": "TCP",
-}
-LIMITS = {
-    "line": "Cache line, one way (µs)",
-    "memcpy": "`memcpy`, 1 MiB (MiB/s)",
-    "kernel-copy": "The kernel's copy, 1 MiB (MiB/s)",
-}
+SUBJECTS = {"direct": "Direct", "engine": "Engine", "rxe": "rxe", "siw": "siw"}
+LIMITS = {"line": "Cache line, one way (µs)"}
 
 
 def number(value: float) -> str:
@@ -124,54 +122,50 @@ def number(value: float) -> str:
 
 
 def figure(values: list[float] | None) -> str:
-    """The median, and half the range as a share of it."""
+    """The median, and its standard error."""
     if not values:
         return ""
-    spread = (max(values) - min(values)) / 2 / median(values)
-    return number(median(values)) + (f" ±{spread:.0%}" if len(values) > 1 else "")
+    return number(median(values)) + (f" ±{uncertainty(values):.0%}" if len(values) > 1 else "")
 
 
-def yardstick(runs: Runs, row: Row, path: str, name: str) -> list[float] | None:
-    subjects = runs[row.measure]
+def yardstick(subjects: dict[str, list[float]], row: Row, name: str) -> list[float] | None:
     if name == "peer":
         peers = sorted((subjects[peer] for peer in ("rxe", "siw") if peer in subjects), key=median)
         return peers[0 if row.lower_is_better else -1] if peers else None
     if name in ("alone", "the same pages pinned"):
-        return [100]
-    if name == "pinned":
-        return runs.get(row.measure.removesuffix(" --odp"), {}).get(path)
-    return subjects.get(name) or runs.get("limit", {}).get(name)
+        return [100] * max(map(len, subjects.values()))
+    return subjects.get(name)
 
 
 def verdict(runs: Runs, row: Row, path: str, target: tuple[str, float] | None) -> str:
     own = runs[row.measure].get(path)
-    other = target and yardstick(runs, row, path, target[0])
+    other = target and yardstick(runs[row.measure], row, target[0])
     if not own or not target or not other:
         return ""
-    ratio = (median(own) / median(other)) ** (-1 if row.lower_is_better else 1)
-    missed = "" if ratio >= target[1] else ", **missed**"
-    return f"{number(ratio)} × {target[0]} (aim {target[1]:.2g}{missed})"
+    each = ratios(other, own) if row.lower_is_better else ratios(own, other)
+    missed = "" if median(each) >= target[1] else ", **missed**"
+    return f"{figure(each)} × {target[0]} (aim {target[1]:.2g}{missed})"
+
+
+def cells(subjects: dict[str, list[float]]) -> list[str]:
+    others = [f"{who}: {figure(values)}" for who, values in subjects.items() if who not in SUBJECTS]
+    return [*(figure(subjects.get(who)) for who in SUBJECTS), "; ".join(others)]
 
 
 def markdown(heads: list[str], rows: list[list[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(heads, *rows)]
-    for cells in [heads, ["-" * width for width in widths], *rows]:
-        yield "| " + " | ".join(map(str.ljust, cells, widths)) + " |"
+    for row in [heads, ["-" * width for width in widths], *rows]:
+        yield "| " + " | ".join(map(str.ljust, row, widths)) + " |"
     yield ""
 
 
 def tables(runs: Runs) -> Iterator[str]:
     rows = [row for row in ROWS if row.measure in runs]
-    heads = {
-        subject: head
-        for subject, head in SUBJECTS.items()
-        if any(subject in runs[row.measure] for row in rows)
-    }
     # A measure with two aims has two rows.
     titles = {row.measure: row.title for row in rows}
     yield from markdown(
-        ["Measure", *heads.values()],
-        [[text, *(figure(runs[name].get(who)) for who in heads)] for name, text in titles.items()],
+        ["Measure", *SUBJECTS.values(), "Other"],
+        [[text, *cells(runs[name])] for name, text in titles.items()],
     )
     yield from markdown(
         ["Limit", "Figure"],

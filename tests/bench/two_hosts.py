@@ -1,12 +1,10 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: MIT
-"""The benchmark's part for the first of two guests: usage: two_hosts.py ROUNDS PATTERN
+"""The benchmark's part for the first of two guests: usage: two_hosts.py PATTERN LEAST MOST
 
 It prints what measures.py does. Every subject uses the same network, and the server is on host1.
 """
 
-import json
-import re
 import subprocess
 import sys
 import time
@@ -14,6 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from measures import MIB, output_of, perftest_value
+from rounds import Measure, take_all
 
 SERVER = "198.51.100.2"
 
@@ -58,7 +57,7 @@ def message_rate(subject: str) -> float:
     return 1000 * perftest("ib_write_bw", 8, 60_000 if subject == "engine" else 10_000, 4, subject)
 
 
-def measures() -> Iterator[tuple[str, list[str], Callable[[str], float]]]:
+def measures() -> Iterator[Measure]:
     everyone = ["engine", "rxe", "siw", "tcp"]
     yield "hosts latency", everyone, partial(latency, "ib_send_lat")
     yield "hosts bandwidth", everyone, bandwidth
@@ -70,21 +69,20 @@ def on_both(command: str) -> None:
         output_of(["on", host, *command.split()])
 
 
+def with_driver(take: Callable[[str], float], subject: str) -> float:
+    """One at a time, since rdma_cm would have two devices for one address."""
+    if subject not in ("rxe", "siw"):
+        return take(subject)
+    on_both(f"rdma link add {subject}0 type {subject} netdev eth0")
+    value = take(subject)
+    on_both(f"rdma link delete {subject}0")
+    return value
+
+
 def main() -> None:
-    rounds, pattern = int(sys.argv[1]), sys.argv[2]
     on_both("modprobe -a rdma_rxe siw")
-    for name, subjects, take in [*measures()] * rounds:
-        for subject in subjects:
-            if not re.search(pattern, f"{name} {subject}"):
-                continue
-            # One at a time, since rdma_cm would have two devices for one address.
-            is_driver = subject in ("rxe", "siw")
-            if is_driver:
-                on_both(f"rdma link add {subject}0 type {subject} netdev eth0")
-            run = {"measure": name, "subject": subject, "value": take(subject)}
-            print(json.dumps(run), flush=True)
-            if is_driver:
-                on_both(f"rdma link delete {subject}0")
+    driven = [(name, subjects, partial(with_driver, take)) for name, subjects, take in measures()]
+    take_all(driven, sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
 
 
 if __name__ == "__main__":
