@@ -223,7 +223,7 @@ static __always_inline struct load weigh(const struct softhca_packet *packet)
 	};
 }
 
-static void carry(struct softhca_packet *packet, struct softhca_transit *transit)
+static __always_inline void carry(struct softhca_packet *packet, struct softhca_transit *transit)
 {
 	const struct load load = weigh(packet);
 
@@ -311,8 +311,7 @@ void softhca_transit_begin(struct softhca_transit *transit, struct softhca_subne
 	transit->srcu_index = srcu_read_lock(&subnet->srcu);
 }
 
-void softhca_transit_end(struct softhca_transit *transit)
-	__releases(&transit->subnet->srcu)
+static noinline void carry_all(struct softhca_transit *transit)
 {
 	struct softhca_packet *packet;
 
@@ -321,6 +320,13 @@ void softhca_transit_end(struct softhca_transit *transit)
 		carry(packet, transit);
 		cond_resched();
 	}
+}
+
+void softhca_transit_end(struct softhca_transit *transit)
+	__releases(&transit->subnet->srcu)
+{
+	if (!list_empty(&transit->packets))
+		carry_all(transit);
 	srcu_read_unlock(&transit->subnet->srcu, transit->srcu_index);
 }
 

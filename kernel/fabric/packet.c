@@ -22,20 +22,24 @@ static bool is_apart(u32 length)
 
 struct softhca_packet *softhca_packet_alloc(u32 length, gfp_t gfp)
 {
+	size_t room = is_apart(length) ? 0 : max_t(size_t, length, SOFTHCA_SMALL_PAYLOAD);
 	struct softhca_packet *packet;
-	void *data;
 
-	packet = kmalloc(sizeof(*packet) + (is_apart(length) ? 0 : length), gfp | __GFP_NOWARN);
+	BUILD_BUG_ON(SOFTHCA_SMALL_PAYLOAD > 256);
+
+	packet = kmalloc(sizeof(*packet) + room, gfp | __GFP_NOWARN);
 	if (!packet)
 		return NULL;
+	softhca_packet_init(packet, length);
+	if (!is_apart(length))
+		return packet;
+
 	/* A burst is never allocated by a caller that cannot sleep. */
-	data = is_apart(length) ? kvmalloc(length, gfp | __GFP_NOWARN) : packet + 1;
-	if (!data) {
-		kfree(packet);
-		return NULL;
-	}
-	*packet = (struct softhca_packet){ .data = data, .length = length };
-	return packet;
+	packet->data = kvmalloc(length, gfp | __GFP_NOWARN);
+	if (packet->data)
+		return packet;
+	kfree(packet);
+	return NULL;
 }
 
 static void free_payload(void *data)
@@ -47,15 +51,6 @@ static void free_payload(void *data)
 		kvfree_rcu(spent, rcu);
 	else
 		kfree(data);
-}
-
-void softhca_packet_discharge(struct softhca_packet *packet, struct softhca_run *run)
-{
-	struct softhca_credits *credits = packet->credits;
-
-	packet->credits = NULL;
-	if (credits)
-		credits->give_back(credits, run);
 }
 
 void softhca_packet_free(struct softhca_packet *packet, struct softhca_run *run)

@@ -83,6 +83,21 @@ struct softhca_packet {
 	struct softhca_headers hdr;
 };
 
+/* Every packet that owns its payload has room for so much. */
+#define SOFTHCA_SMALL_PAYLOAD (256 - sizeof(struct softhca_packet))
+
+/* Whether it has just that room. Once its credit is back, it can serve as a new packet. */
+static inline bool softhca_packet_is_small(const struct softhca_packet *packet)
+{
+	return packet->length <= SOFTHCA_SMALL_PAYLOAD && !packet->lender;
+}
+
+/* Zero it, for @length bytes that follow it. */
+static inline void softhca_packet_init(struct softhca_packet *packet, u32 length)
+{
+	*packet = (struct softhca_packet){ .data = packet + 1, .length = length };
+}
+
 /* How many packets @length bytes make at @mtu, a power of two. */
 static inline u32 softhca_packets_in(u32 length, u32 mtu)
 {
@@ -129,8 +144,16 @@ struct softhca_packet *softhca_packet_alloc(u32 length, gfp_t gfp);
 /* A sender that waits for the credit joins @run, which may be NULL. Does not sleep. */
 void softhca_packet_free(struct softhca_packet *packet, struct softhca_run *run);
 void softhca_packet_free_list(struct list_head *packets, struct softhca_run *run);
+
 /* Give its credit back early. */
-void softhca_packet_discharge(struct softhca_packet *packet, struct softhca_run *run);
+static inline void softhca_packet_discharge(struct softhca_packet *packet, struct softhca_run *run)
+{
+	struct softhca_credits *credits = packet->credits;
+
+	packet->credits = NULL;
+	if (credits)
+		credits->give_back(credits, run);
+}
 
 /*
  * Whoever keeps a packet beyond the call that sent it keeps a copy, which owns its

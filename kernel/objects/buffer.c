@@ -19,15 +19,6 @@ struct cursor {
 	struct softhca_odp_batch batch;
 };
 
-u64 softhca_sges_length(const struct softhca_sge *sges, u32 count)
-{
-	u64 length = 0;
-
-	while (count--)
-		length += sges[count].length;
-	return length;
-}
-
 static __always_inline struct softhca_region *
 enter_range(const struct softhca_key_use *use, u32 key, u64 addr, u32 length,
 	    struct softhca_why *why)
@@ -155,8 +146,8 @@ static __always_inline void *translate(const struct softhca_region *region,
 	return (void *)start;
 }
 
-static void cursor_start(struct cursor *cursor, const struct softhca_buffer *buffer,
-			 u32 offset)
+static __always_inline void cursor_start(struct cursor *cursor,
+					 const struct softhca_buffer *buffer, u32 offset)
 {
 	cursor->buffer = buffer;
 	cursor->next_sge = 0;
@@ -167,7 +158,7 @@ static void cursor_start(struct cursor *cursor, const struct softhca_buffer *buf
 	cursor->piece_left = buffer->data ? U32_MAX : 0;
 }
 
-static void cursor_end(struct cursor *cursor)
+static __always_inline void cursor_end(struct cursor *cursor)
 {
 	if (cursor->region)
 		leave_memory(cursor->region);
@@ -246,7 +237,7 @@ int __softhca_buffer_check_pages(const struct softhca_buffer *buffer, u32 offset
 	return err;
 }
 
-static void copy_ending(void *to, const void *from, u32 length)
+static __always_inline void copy_ending(void *to, const void *from, u32 length)
 {
 	u32 size = softhca_tail_size(to, length), body = length - size;
 	union softhca_tail tail;

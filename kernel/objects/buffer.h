@@ -45,7 +45,15 @@ static inline void softhca_sges_copy(struct softhca_sge_list *list,
 	}
 }
 
-u64 softhca_sges_length(const struct softhca_sge *sges, u32 count);
+static inline u64 softhca_sges_length(const struct softhca_sge *sges, u32 count)
+{
+	u64 length = 0;
+
+	while (count--)
+		length += sges[count].length;
+	return length;
+}
+
 /* Check every key and range of @buffer, as they are now. */
 int softhca_buffer_check(const struct softhca_buffer *buffer, struct softhca_why *why);
 int __softhca_buffer_check_pages(const struct softhca_buffer *buffer, u32 offset, u32 length,

@@ -91,11 +91,19 @@ int softhca_table_reserve(struct softhca_hca *hca, struct softhca_table *table, 
 
 void softhca_table_publish(struct softhca_table *table, u32 number, void *object)
 {
+	xa_lock(&table->objects);
 	/* The slot exists, so this allocates nothing. */
-	WARN_ON_ONCE(xa_store(&table->objects, number, object, GFP_NOWAIT));
+	WARN_ON_ONCE(__xa_store(&table->objects, number, object, GFP_NOWAIT));
+	rcu_assign_pointer(table->newest[number % SOFTHCA_NEWEST], object);
+	xa_unlock(&table->objects);
 }
 
 void softhca_table_remove(struct softhca_table *table, u32 number)
 {
-	xa_erase(&table->objects, number);
+	void __rcu **newest = &table->newest[number % SOFTHCA_NEWEST];
+
+	xa_lock(&table->objects);
+	if (__xa_erase(&table->objects, number) == rcu_access_pointer(*newest))
+		RCU_INIT_POINTER(*newest, NULL);
+	xa_unlock(&table->objects);
 }

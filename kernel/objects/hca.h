@@ -86,10 +86,17 @@ extern const u32 softhca_default_limits[SOFTHCA_LIMITS];
 /* Three numbers follow: those of two special QPs, and the multicast QPN. */
 #define SOFTHCA_LAST_NUMBER 0xfffffcU
 
+#define SOFTHCA_NEWEST 1024
+
 /* Objects by number. Numbers are reused as late as possible, or under checks as early. */
 struct softhca_table {
 	struct xarray objects;
 	u32 next;
+	/*
+	 * Each packet looks up a QP and a key or two, and the xarray gets deeper as numbers
+	 * rise. So the newest objects are also here, by their number modulo the size.
+	 */
+	void __rcu *newest[SOFTHCA_NEWEST];
 };
 
 struct softhca_hca {
@@ -174,5 +181,12 @@ void softhca_quota_return(struct softhca_hca *hca, enum softhca_quota kind);
 int softhca_table_reserve(struct softhca_hca *hca, struct softhca_table *table, u32 *number);
 void softhca_table_publish(struct softhca_table *table, u32 number, void *object);
 void softhca_table_remove(struct softhca_table *table, u32 number);
+
+/* Under RCU: an object that may be the one with @number, or NULL. If it is not, ask the xarray. */
+static inline void *softhca_table_guess(struct softhca_table *table, u32 number)
+{
+	return rcu_dereference_check(table->newest[number % SOFTHCA_NEWEST],
+				     rcu_read_lock_any_held());
+}
 
 #endif /* SOFTHCA_OBJECTS_HCA_H */

@@ -10,7 +10,10 @@ int softhca_sq_init(struct softhca_qp *qp, const struct ib_qp_cap *cap)
 	u32 stride = ALIGN(sizeof(struct softhca_send_entry) + payload, SOFTHCA_LINE);
 	u32 entries = roundup_pow_of_two(max(cap->max_send_wr, 1U));
 	struct softhca_sq *sq = &qp->sq;
+	u32 opcode;
 
+	for (opcode = 0; opcode < SOFTHCA_OP_COUNT; opcode++)
+		sq->opcodes |= softhca_qp_check_opcode(qp, opcode) ? 0 : BIT(opcode);
 	spin_lock_init(&sq->post_lock);
 	sq->max_sge = cap->max_send_sge;
 	sq->max_inline = cap->max_inline_data;

@@ -39,6 +39,7 @@ struct softhca_sq {
 	u32 copy_count;
 	u32 max_sge;
 	u32 max_inline;
+	u32 opcodes;			/* a bit for each that it can run */
 	bool signal_all;
 	/* For posts and polls made through the kernel: */
 	spinlock_t post_lock;
@@ -211,6 +212,7 @@ struct softhca_qp {
 
 	struct mutex lock ____cacheline_aligned;
 	struct softhca_scheduling sched;
+	struct softhca_packet *spare;	/* one that it has consumed, for the next that it sends */
 
 	struct softhca_requester req ____cacheline_aligned;
 	u64 requests;			/* completed by the engine... */
@@ -248,10 +250,12 @@ static inline u32 softhca_special_qp_number(u8 port, u32 qp_num)
 	return port == 1 ? qp_num : SOFTHCA_LAST_NUMBER + 1 + qp_num;
 }
 
-/* The result's memory lasts as long as the caller's RCU read section. */
+/* Under RCU, for as long as which the result's memory lasts. */
 static inline struct softhca_qp *softhca_qp_find(struct softhca_hca *hca, u32 number)
 {
-	return xa_load(&hca->qps.objects, number);
+	struct softhca_qp *qp = softhca_table_guess(&hca->qps, number);
+
+	return likely(qp && qp->number == number) ? qp : xa_load(&hca->qps.objects, number);
 }
 
 static inline struct softhca_sq_header *softhca_sq_header(const struct softhca_qp *qp)

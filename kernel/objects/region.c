@@ -115,7 +115,10 @@ struct softhca_region *softhca_key_enter(const struct softhca_key_use *use,
 	struct softhca_region *region;
 
 	rcu_read_lock();
-	region = xa_load(&use->hca->keys.objects, key >> KEY_TAG_BITS);
+	region = softhca_table_guess(&use->hca->keys, key >> KEY_TAG_BITS);
+	/* Only the tag of a region's key ever changes. */
+	if (unlikely(!region || (data_race(region->key) ^ key) >> KEY_TAG_BITS))
+		region = xa_load(&use->hca->keys.objects, key >> KEY_TAG_BITS);
 	if (region && !softhca_gate_enter(&region->gate)) {
 		/* Outside the gate these may be changing, which could only spoil the wording. */
 		if (data_race(region->key == key && !region->length) &&

@@ -75,8 +75,8 @@ void softhca_engine_receive(struct softhca_port *port, struct softhca_packet *pa
 		softhca_packet_free(packet, run);
 }
 
-static void address(struct softhca_qp *qp, struct softhca_packet *packet,
-		    const struct softhca_av *av)
+static __always_inline void address(struct softhca_qp *qp, struct softhca_packet *packet,
+				    const struct softhca_av *av)
 {
 	packet->hdr.slid = softhca_port_lid(qp->port, av->src_path_bits);
 	packet->hdr.dlid = av->dlid;

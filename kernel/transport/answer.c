@@ -15,7 +15,7 @@ static void fill(struct softhca_qp *qp, struct softhca_packet *packet, u8 op, u3
 /* An answer with no payload. It needs no credit, since each request gets at most one. */
 static struct softhca_packet *make_answer(struct softhca_qp *qp, u8 op, u32 psn, u8 syndrome)
 {
-	struct softhca_packet *answer = softhca_packet_alloc(0, GFP_KERNEL);
+	struct softhca_packet *answer = softhca_new_packet(qp, 0);
 
 	if (!answer) {
 		softhca_count(qp->hca, SOFTHCA_COUNT_DROP_NO_MEMORY);
@@ -142,7 +142,7 @@ static struct softhca_packet *load_response(struct softhca_qp *qp, u32 length,
 		       ERR_PTR(-ENOMEM);
 	}
 
-	packet = softhca_packet_alloc(length, GFP_KERNEL);
+	packet = softhca_new_packet(qp, length);
 	if (!packet)
 		return ERR_PTR(-ENOMEM);
 	copy.data = packet->data;

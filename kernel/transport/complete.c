@@ -12,16 +12,10 @@
 #define TURN_WAIT_NS (20 * NSEC_PER_USEC)
 #define MAX_EVICTIONS 4
 
-bool softhca_target_enter(struct softhca_qp *qp, u32 srq_num, struct softhca_target *target)
+bool softhca_xrc_target_enter(struct softhca_qp *qp, u32 srq_num, struct softhca_target *target)
 {
-	struct softhca_srq *srq;
+	struct softhca_srq *srq = softhca_srq_enter(qp->hca, srq_num, qp->xrcd);
 
-	if (likely(qp->type != IB_QPT_XRC_TGT)) {
-		*target = (struct softhca_target){ .rq = qp->rq, .cq = qp->recv_cq, .pd = qp->pd };
-		return true;
-	}
-
-	srq = softhca_srq_enter(qp->hca, srq_num, qp->xrcd);
 	if (!srq)
 		return false;
 	*target = (struct softhca_target){
@@ -31,12 +25,6 @@ bool softhca_target_enter(struct softhca_qp *qp, u32 srq_num, struct softhca_tar
 		.pd = srq->rq.pd,
 	};
 	return true;
-}
-
-void softhca_target_leave(struct softhca_target *target)
-{
-	if (target->xrc_srq)
-		softhca_gate_leave(&target->xrc_srq->gate);
 }
 
 static void publish(struct softhca_qp *qp, struct softhca_cq *cq, u64 token, bool solicited)

@@ -77,20 +77,14 @@ void softhca_engine_abort(struct softhca_qp *qp, enum softhca_cause cause)
 	softhca_kick(qp, SOFTHCA_EVENT_FAIL, NULL);
 }
 
-void softhca_consume(struct softhca_qp *qp, struct softhca_packet *packet,
-		     struct softhca_run *run)
-{
-	if (!packet->credits)
-		atomic_dec(&qp->sched.uncredited);
-	softhca_packet_free(packet, run);
-}
-
 static void empty_inbox(struct softhca_qp *qp, struct softhca_run *run)
 {
 	struct softhca_packet *packet, *next;
 
-	llist_for_each_entry_safe(packet, next, llist_del_all(&qp->sched.inbox), link)
-		softhca_consume(qp, packet, run);
+	llist_for_each_entry_safe(packet, next, llist_del_all(&qp->sched.inbox), link) {
+		softhca_take_delivery(qp, packet);
+		softhca_packet_free(packet, run);
+	}
 }
 
 void softhca_forget_events(struct softhca_qp *qp)

@@ -41,9 +41,13 @@ void softhca_forget_events(struct softhca_qp *qp);
 /* Kick it with a packet, under RCU. False if the QP does not take that. */
 bool softhca_deliver(struct softhca_qp *qp, struct softhca_packet *packet,
 		     struct softhca_run *run);
-/* Free a packet that was delivered to @qp. */
-void softhca_consume(struct softhca_qp *qp, struct softhca_packet *packet,
-		     struct softhca_run *run);
+
+/* For each packet that was delivered to @qp, before it is freed. */
+static inline void softhca_take_delivery(struct softhca_qp *qp, const struct softhca_packet *packet)
+{
+	if (!packet->credits)
+		atomic_dec(&qp->sched.uncredited);
+}
 
 /* The QP holds one credit of each kind itself, from the first call until the second. */
 void softhca_credits_open(struct softhca_qp *qp);

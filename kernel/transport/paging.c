@@ -3,9 +3,8 @@
 #include <linux/module.h>
 
 #include "objects/odp.h"
-#include "transport/engine.h"
-#include "transport/kick.h"
 #include "transport/paging.h"
+#include "transport/transport.h"
 
 /* The most of a message that one fault brings in. */
 #define FAULT_AHEAD SZ_2M

@@ -124,7 +124,7 @@ static struct softhca_packet *load_message(struct softhca_qp *qp, const struct s
 		return softhca_lend(qp, &source, offset, length, false) ?: ERR_PTR(-ENOMEM);
 	}
 
-	packet = softhca_packet_alloc(length, GFP_KERNEL);
+	packet = softhca_new_packet(qp, length);
 	if (!packet)
 		return ERR_PTR(-ENOMEM);
 	copy.data = packet->data;
@@ -145,7 +145,7 @@ static struct softhca_packet *load_fetch(struct softhca_qp *qp, struct softhca_w
 	struct softhca_buffer buffer = softhca_request_buffer(qp, qp->req.next);
 
 	qp->req.alone = softhca_buffer_is_on_demand(&buffer) || softhca_buffer_check(&buffer, why);
-	return softhca_packet_alloc(0, GFP_KERNEL) ?: ERR_PTR(-ENOMEM);
+	return softhca_new_packet(qp, 0) ?: ERR_PTR(-ENOMEM);
 }
 
 /* The packet of a FLUSH or an ATOMIC WRITE, whose operands are in the WQE. */
@@ -165,7 +165,7 @@ static noinline struct softhca_packet *load_operands(struct softhca_qp *qp, u8 o
 		return ERR_PTR(softhca_because(why, SOFTHCA_CAUSE_TOO_LONG, 0,
 					       length - SOFTHCA_MAX_MESSAGE));
 
-	packet = softhca_packet_alloc(flush ? 0 : sizeof(value), GFP_KERNEL);
+	packet = softhca_new_packet(qp, flush ? 0 : sizeof(value));
 	if (!packet)
 		return ERR_PTR(-ENOMEM);
 	qp->req.alone = false;

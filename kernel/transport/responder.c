@@ -37,8 +37,9 @@ static bool mtu_differs(const struct softhca_qp *qp, const struct softhca_packet
 	return mtu != qp->mtu && (!last || extent(packet) > min(mtu, qp->mtu));
 }
 
-static enum softhca_outcome serve(struct softhca_qp *qp, struct softhca_packet *packet,
-				  u32 skip, struct softhca_verdict *verdict)
+static __always_inline enum softhca_outcome serve(struct softhca_qp *qp,
+						  struct softhca_packet *packet, u32 skip,
+						  struct softhca_verdict *verdict)
 {
 	const struct softhca_headers *hdr = &packet->hdr;
 	enum softhca_outcome outcome;

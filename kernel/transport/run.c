@@ -58,6 +58,15 @@ static void take_events(struct softhca_qp *qp, unsigned int events, bool quiet)
 		softhca_ack_timer_fired(qp, quiet);
 }
 
+/* Whether a response can have let the requester do more. An idle one gets a doorbell. */
+static bool may_go_on(struct softhca_qp *qp)
+{
+	const struct softhca_requester *req = &qp->req;
+
+	return req->running || qp->state != IB_QPS_RTS ||
+	       READ_ONCE(softhca_sq_header(qp)->tail) != req->next;
+}
+
 static void step(struct softhca_qp *qp, struct softhca_run *run)
 {
 	struct softhca_scheduling *sched = &qp->sched;
@@ -90,7 +99,7 @@ static void step(struct softhca_qp *qp, struct softhca_run *run)
 		softhca_responder_run(qp, run);
 	if (unlikely(events & ~(SOFTHCA_EVENT_WORK | SOFTHCA_EVENT_PACKET)))
 		take_events(qp, events, quiet);
-	if ((responses || events & ~SOFTHCA_EVENT_PACKET) && qp->sq.ring)
+	if (qp->sq.ring && (events & ~SOFTHCA_EVENT_PACKET || (responses && may_go_on(qp))))
 		softhca_requester_run(qp, run);
 	if (unlikely(qp->state == IB_QPS_ERR))
 		softhca_flush_receives(qp);
@@ -231,5 +240,7 @@ void softhca_engine_detach(struct softhca_qp *qp)
 	mutex_unlock(&qp->lock);
 
 	wait_var_event(&qp->sched, !(atomic_read_acquire(&qp->sched.state) & SOFTHCA_SCHEDULED));
+	if (qp->spare)
+		softhca_packet_free(qp->spare, NULL);
 	softhca_credits_close(qp);
 }

@@ -60,10 +60,55 @@ static inline enum softhca_outcome softhca_refuse_invalid(struct softhca_verdict
 	return softhca_refuse(verdict, SOFTHCA_NAK_INVALID, IB_WC_SUCCESS);
 }
 
+/*
+ * Be done with a packet that was delivered to @qp. A request is followed by its ACK, and
+ * an ACK by the next request, so a QP seldom has to allocate a small packet.
+ */
+static __always_inline void softhca_consume(struct softhca_qp *qp, struct softhca_packet *packet,
+					    struct softhca_run *run)
+{
+	lockdep_assert_held(&qp->lock);
+
+	softhca_take_delivery(qp, packet);
+	if (qp->spare || !softhca_packet_is_small(packet)) {
+		softhca_packet_free(packet, run);
+		return;
+	}
+	softhca_packet_discharge(packet, run);
+	qp->spare = packet;
+}
+
+/* As softhca_packet_alloc(). */
+static __always_inline struct softhca_packet *softhca_new_packet(struct softhca_qp *qp, u32 length)
+{
+	struct softhca_packet *packet = qp->spare;
+
+	if (!packet || length > SOFTHCA_SMALL_PAYLOAD)
+		return softhca_packet_alloc(length, GFP_KERNEL);
+	qp->spare = NULL;
+	softhca_packet_init(packet, length);
+	return packet;
+}
+
 /* complete.c: receives, completions and errors. */
 
-bool softhca_target_enter(struct softhca_qp *qp, u32 srq_num, struct softhca_target *target);
-void softhca_target_leave(struct softhca_target *target);
+bool softhca_xrc_target_enter(struct softhca_qp *qp, u32 srq_num, struct softhca_target *target);
+
+static inline bool softhca_target_enter(struct softhca_qp *qp, u32 srq_num,
+					struct softhca_target *target)
+{
+	if (unlikely(qp->type == IB_QPT_XRC_TGT))
+		return softhca_xrc_target_enter(qp, srq_num, target);
+	*target = (struct softhca_target){ .rq = qp->rq, .cq = qp->recv_cq, .pd = qp->pd };
+	return true;
+}
+
+static inline void softhca_target_leave(struct softhca_target *target)
+{
+	if (unlikely(target->xrc_srq))
+		softhca_gate_leave(&target->xrc_srq->gate);
+}
+
 /* Make sure that the QP holds a receive. The errors are softhca_rq_claim()'s, but -EBUSY. */
 int softhca_receive_hold(struct softhca_qp *qp, const struct softhca_target *target,
 			 u32 min_length);
@@ -136,8 +181,24 @@ static inline void softhca_requester_pause(struct softhca_qp *qp, u32 microsecon
 
 /* Copy and check the next new request, and give it a track and its PSNs. */
 int softhca_request_start(struct softhca_qp *qp, struct softhca_why *why);
+
 /* The local buffer of a started request. It is valid until that completes. */
-struct softhca_buffer softhca_request_buffer(struct softhca_qp *qp, u32 position);
+static __always_inline struct softhca_buffer
+softhca_request_buffer(struct softhca_qp *qp, u32 position)
+{
+	struct softhca_send_entry *wqe = softhca_sq_copy(qp, position);
+
+	if (wqe->flags & SOFTHCA_SEND_INLINE || unlikely(!softhca_op_has_buffer(wqe->opcode)))
+		return (struct softhca_buffer){ .data = softhca_send_payload(wqe) };
+
+	return (struct softhca_buffer){
+		.sges = softhca_send_payload(wqe),
+		.count = wqe->num_sge,
+		.use.hca = qp->hca,
+		.use.pd = qp->pd,
+		.use.access = softhca_op_fetches(wqe->opcode) ? IB_ACCESS_LOCAL_WRITE : 0,
+	};
+}
 
 void softhca_take_response(struct softhca_qp *qp, struct softhca_packet *packet);
 /* Start the wait for an acknowledgment afresh. */

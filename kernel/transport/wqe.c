@@ -44,7 +44,7 @@ int softhca_request_start(struct softhca_qp *qp, struct softhca_why *why)
 	track->opcode = wqe->opcode;
 	track->flags = wqe->flags;
 
-	if (unlikely(softhca_qp_check_opcode(qp, wqe->opcode)))
+	if (unlikely(wqe->opcode >= SOFTHCA_OP_COUNT || !(qp->sq.opcodes & BIT(wqe->opcode))))
 		return softhca_because(why, SOFTHCA_CAUSE_BAD_OPCODE, 0, wqe->opcode);
 	if (unlikely(wqe->flags & ~KNOWN_FLAGS ||
 		     (wqe->flags & SOFTHCA_SEND_EXECUTED && !softhca_op_is_atomic(wqe->opcode)) ||
@@ -68,20 +68,4 @@ int softhca_request_start(struct softhca_qp *qp, struct softhca_why *why)
 		req->unused += softhca_packets_in(length, qp->mtu);
 	req->started++;
 	return 0;
-}
-
-struct softhca_buffer softhca_request_buffer(struct softhca_qp *qp, u32 position)
-{
-	struct softhca_send_entry *wqe = softhca_sq_copy(qp, position);
-
-	if (wqe->flags & SOFTHCA_SEND_INLINE || unlikely(!softhca_op_has_buffer(wqe->opcode)))
-		return (struct softhca_buffer){ .data = softhca_send_payload(wqe) };
-
-	return (struct softhca_buffer){
-		.sges = softhca_send_payload(wqe),
-		.count = wqe->num_sge,
-		.use.hca = qp->hca,
-		.use.pd = qp->pd,
-		.use.access = softhca_op_fetches(wqe->opcode) ? IB_ACCESS_LOCAL_WRITE : 0,
-	};
 }

@@ -34,6 +34,30 @@ static int no_such_qp(const struct softhca_owner *owner)
 	return READ_ONCE(owner->dead) || READ_ONCE(owner->hca->dead) ? -ENODEV : -ENOENT;
 }
 
+static struct softhca_qp *enter_qp(struct softhca_owner *owner, unsigned long number)
+{
+	struct softhca_qp *qp = number <= U32_MAX ? softhca_qp_enter(owner->hca, number) : NULL;
+
+	if (!qp || qp->owner == owner)
+		return qp;
+	softhca_gate_leave(&qp->gate);
+	return NULL;
+}
+
+static int wake(struct softhca_owner *owner, unsigned long number, bool peer)
+{
+	struct softhca_qp *qp = enter_qp(owner, number);
+
+	if (!qp)
+		return no_such_qp(owner);
+	if (peer)
+		softhca_direct_wake_peer(qp);
+	else
+		softhca_cq_wake(qp->send_cq);
+	softhca_gate_leave(&qp->gate);
+	return 0;
+}
+
 static int grant(struct softhca_qp *qp, struct call *call)
 {
 	struct softhca_grant *grant = &call->request.grant;
@@ -107,24 +131,14 @@ static int new_set(struct call *call)
 static long call_on_qp(struct call *call, unsigned int command)
 {
 	struct softhca_owner *owner = call->file->private_data;
-	struct softhca_qp *qp = softhca_qp_enter(owner->hca, call->request.qp_num);
+	struct softhca_qp *qp = enter_qp(owner, call->request.qp_num);
 	struct file *mapping = NULL;
 	int err = 0;
 
 	if (!qp)
 		return no_such_qp(owner);
-	if (qp->owner != owner) {
-		softhca_gate_leave(&qp->gate);
-		return no_such_qp(owner);
-	}
 
 	switch (command) {
-	case SOFTHCA_IOCTL_WAKE_SEND_CQ:
-		softhca_cq_wake(qp->send_cq);
-		break;
-	case SOFTHCA_IOCTL_WAKE_PEER_CQ:
-		softhca_direct_wake_peer(qp);
-		break;
 	case SOFTHCA_IOCTL_SETTLE:
 		softhca_direct_settle(qp);
 		break;
@@ -180,8 +194,7 @@ static long post(struct call *call)
 static unsigned int recognise(unsigned int command)
 {
 	static const unsigned int commands[] = {
-		SOFTHCA_IOCTL_WAKE_SEND_CQ, SOFTHCA_IOCTL_WAKE_PEER_CQ, SOFTHCA_IOCTL_SETTLE,
-		SOFTHCA_IOCTL_RELEASE, SOFTHCA_IOCTL_GRANT, SOFTHCA_IOCTL_ATTACH,
+		SOFTHCA_IOCTL_SETTLE, SOFTHCA_IOCTL_RELEASE, SOFTHCA_IOCTL_GRANT, SOFTHCA_IOCTL_ATTACH,
 		SOFTHCA_IOCTL_PUBLISH, SOFTHCA_IOCTL_POST, SOFTHCA_IOCTL_EXPLAIN,
 		SOFTHCA_IOCTL_NEW_SET, SOFTHCA_IOCTL_RESUME_SET, SOFTHCA_IOCTL_RELEASE_LANE,
 	};
@@ -228,11 +241,18 @@ static long queue_file_ioctl(struct file *file, unsigned int command, unsigned l
 {
 	struct softhca_owner *owner = file->private_data;
 
-	if (unlikely(command != SOFTHCA_IOCTL_DOORBELL))
+	if (command == SOFTHCA_IOCTL_DOORBELL)
+		return argument <= U32_MAX && softhca_engine_doorbell(owner, argument) ?
+			0 : no_such_qp(owner);
+
+	switch (command & ~IOCSIZE_MASK) {
+	case SOFTHCA_IOCTL_WAKE_SEND_CQ:
+		return wake(owner, argument, false);
+	case SOFTHCA_IOCTL_WAKE_PEER_CQ:
+		return wake(owner, argument, true);
+	default:
 		return other_ioctl(file, command, argument);
-	if (argument > U32_MAX || !softhca_engine_doorbell(owner, argument))
-		return no_such_qp(owner);
-	return 0;
+	}
 }
 
 static int queue_file_mmap(struct file *file, struct vm_area_struct *vma)

@@ -21,8 +21,13 @@ namespace {
     return found;
 }
 
-int poll_cq(ibv_cq* cq, int limit, ibv_wc* wc) noexcept {
-    const auto copy = [&wc](const Completion& found) {
+/// Middleware spins on several CQs, which are nearly always empty.
+[[gnu::always_inline]] inline bool is_surely_empty(const Cq& cq) noexcept {
+    return detail::Internals::state(cq.owner)->is_surely_empty();
+}
+
+[[gnu::noinline]] int take_completions(ibv_cq* cq, int limit, ibv_wc* wc) noexcept {
+    const auto copy = [&wc](const Completion& found) __attribute__((always_inline)) {
         *wc++ = {.wr_id = found.id,
                  .status = static_cast<ibv_wc_status>(found.status),
                  .opcode = static_cast<ibv_wc_opcode>(found.opcode),
@@ -37,7 +42,7 @@ int poll_cq(ibv_cq* cq, int limit, ibv_wc* wc) noexcept {
                  .sl = found.sl,
                  .dlid_path_bits = found.dlid_path_bits};
     };
-    const auto store = [&](const Completion& found) {
+    const auto store = [&](const Completion& found) __attribute__((always_inline)) {
         if (found.ok()) [[likely]]
             copy(found);
         else
@@ -47,6 +52,10 @@ int poll_cq(ibv_cq* cq, int limit, ibv_wc* wc) noexcept {
         return limit == 0 ? 0 : -EINVAL;
     const PollResult result = outer(cq).owner.poll(static_cast<std::uint32_t>(limit), store);
     return result.count != 0 ? static_cast<int>(result.count) : -static_cast<int>(result.error);
+}
+
+int poll_cq(ibv_cq* cq, int limit, ibv_wc* wc) noexcept {
+    return limit >= 0 && is_surely_empty(outer(cq)) ? 0 : take_completions(cq, limit, wc);
 }
 
 int advance(Cq& cq, CompletionQueue::Poller& poller) noexcept {
@@ -64,6 +73,8 @@ int start_poll(ibv_cq_ex* handle, ibv_poll_cq_attr* attr) noexcept {
     if (attr != nullptr && attr->comp_mask != 0) [[unlikely]]
         return EINVAL;
     Cq& cq = outer(handle);
+    if (is_surely_empty(cq))
+        return ENOENT;
     CompletionQueue::Poller poller(cq.owner);
     const int error = advance(cq, poller);
     if (error == 0)

@@ -77,10 +77,16 @@ public:
             TokenRing::Memory memory;
             if (const int error = memory.map(*context->driver, info))
                 return error;
-            target.ring = TokenRing(std::move(memory));
+            TokenRing old = std::exchange(target.ring, TokenRing(std::move(memory)));
+            empty_check_.follow(target.ring.view(), std::move(old));
         }
         capacity = entries;
         return 0;
+    }
+
+    /// It needs no lock, and may fail to tell.
+    [[gnu::always_inline]] bool is_surely_empty() const noexcept {
+        return mapped_in_.is_here() && empty_check_.is_empty();
     }
 
     /// With the lock held.
@@ -310,6 +316,7 @@ private:
     }
 
     Birthplace mapped_in_;
+    EmptyCheck empty_check_;
     QueueTable queues_;
     /// Of the latest direct completion and the latest receive, which spare the next their lookup.
     std::uint32_t recent_sender_key_ = 0;

@@ -123,6 +123,12 @@ public:
         return 0;
     }
 
+    /// Lets go of the file, and leaves zeros for whoever may still read.
+    void blank() const noexcept {
+        if (size_ != 0)
+            (void)::mmap(address_, size_, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    }
+
     explicit operator bool() const noexcept { return address_ != nullptr; }
     std::byte* get() const noexcept { return address_; }
     bool is_inherited() const noexcept { return !birthplace_.is_here(); }
@@ -181,8 +187,10 @@ inline std::vector<std::string> list_directory(const std::string& path) {
 template <class Read>
 int read_event(int fd, std::chrono::milliseconds timeout, const Read& read) {
     using Clock = std::chrono::steady_clock;
-    const auto start = Clock::now();
-    const int flags = ::fcntl(fd, F_GETFL);
+    // With no limit, the read itself may wait.
+    const bool limited = timeout.count() >= 0;
+    const auto start = limited ? Clock::now() : Clock::time_point();
+    const int flags = limited ? ::fcntl(fd, F_GETFL) : O_NONBLOCK;
     if (flags < 0 || ((flags & O_NONBLOCK) == 0 && ::fcntl(fd, F_SETFL, flags | O_NONBLOCK) < 0))
         return errno;
 
@@ -193,11 +201,11 @@ int read_event(int fd, std::chrono::milliseconds timeout, const Read& read) {
             return EIO;
         const auto left =
             timeout - std::chrono::floor<std::chrono::milliseconds>(Clock::now() - start);
-        if (timeout.count() >= 0 && left.count() <= 0)
+        if (limited && left.count() <= 0)
             return ETIMEDOUT;
         pollfd wanted{fd, POLLIN, 0};
         const auto limit = static_cast<int>(std::min<std::int64_t>(left.count(), INT_MAX));
-        if (::poll(&wanted, 1, timeout.count() < 0 ? -1 : limit) < 0 && errno != EINTR)
+        if (::poll(&wanted, 1, limited ? limit : -1) < 0 && errno != EINTR)
             return errno;
         hung_up = (wanted.revents & (POLLERR | POLLHUP)) != 0;
     }

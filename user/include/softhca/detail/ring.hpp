@@ -56,6 +56,7 @@ public:
     std::uint32_t mask() const noexcept { return view_.mask; }
     std::uint32_t size() const noexcept { return view_.mask + 1; }
     std::uint32_t stride() const noexcept { return view_.stride; }
+    void blank() const noexcept { mapping_.blank(); }
     bool is_inherited() const noexcept { return mapping_.is_inherited(); }
 
     [[gnu::always_inline]] Entry& operator[](std::uint32_t position) const noexcept {

@@ -334,7 +334,7 @@ private:
             return refusal;
         if (unaddressed) [[unlikely]]
             return no_destination;
-        if (!run_on_lane(request)) {
+        if (!direct_.lanes.are_possible() || !run_on_lane(request)) {
             stage(request);
             pass_on_result(latest());
         }
@@ -446,8 +446,6 @@ private:
     /// For a request that has been checked and aimed. False if it is for the engine.
     [[gnu::noinline]] bool run_on_lane(const SendRequest& request) noexcept {
         Lanes& lanes = direct_.lanes;
-        if (!lanes.are_possible())
-            return false;
         Lane& lane = lanes.current();
         const std::uint64_t total = total_length(request.sges);
         const auto length = static_cast<std::uint32_t>(total);

@@ -51,6 +51,7 @@ public:
         : ring_(std::move(memory)), head_(softhca_cq_ring_head(ring_.view())), cursor_(head_) {}
 
     std::uint32_t size() const noexcept { return ring_.size(); }
+    void blank() const noexcept { ring_.blank(); }
 
     [[gnu::always_inline]] softhca_ring_view view() const noexcept { return ring_.view(); }
 
@@ -111,6 +112,33 @@ private:
     Memory ring_;
     __u64 head_ = 0;
     alignas(8) __u64 cursor_ = 0;
+};
+
+/// Tells, with no lock, that a CQ is empty. A resize could unmap the ring under it. So it knows only
+/// the first ring, whose addresses it keeps, and after a resize it can tell nothing.
+class EmptyCheck {
+public:
+    /// For each ring that the CQ gets, with the one that it replaces.
+    void follow(softhca_ring_view ring, TokenRing old) noexcept {
+        if (!first_.header) {
+            first_ = ring;
+        } else if (!retired_.exchange(true)) {
+            old.blank();
+            kept_ = std::move(old);
+        }
+    }
+
+    /// The first ring must be mapped in this process.
+    [[gnu::always_inline]] bool is_empty() const noexcept {
+        const __u64 head = softhca_cq_ring_head(first_);
+        return softhca_cq_ring_peek(first_, head) == SOFTHCA_CQ_EMPTY(head) &&
+               load_acquire(softhca_cq_ring_header(first_)->error) == 0 && !retired_;
+    }
+
+private:
+    softhca_ring_view first_{};
+    std::atomic<bool> retired_{false};
+    TokenRing kept_;
 };
 
 /// What the posters of a CQ's QPs use of it.
