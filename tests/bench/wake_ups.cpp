@@ -52,7 +52,8 @@ private:
     CompletionQueue receive_cq_{device_, {.channel = channel_.fd()}};
     std::array<char, 8> inbox_{};
     MemoryRegion mr_ = pd_.register_memory(std::span(inbox_), Access::local_write);
-    QueuePair qp_{pd_, {.send_cq = &send_cq_, .receive_cq = &receive_cq_, .capacity = {64, 4, 1, 1, 8}}};
+    QueuePair qp_{pd_,
+                  {.send_cq = &send_cq_, .receive_cq = &receive_cq_, .capacity = {64, 4, 1, 1, 8}}};
     std::uint64_t sent_ = 0;
 };
 

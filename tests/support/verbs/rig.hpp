@@ -196,8 +196,8 @@ struct End : Node {
     Owner<Qp> qp;
 };
 
-/// Two connected QPs in contexts of their own. In the direct mode, an RC or UC pair is warmed: every
-/// operation from a to b that the attributes allow has been seen to take the lane.
+/// Two connected QPs in contexts of their own. In the direct mode, an RC or UC pair is warmed:
+/// every operation from a to b that the attributes allow has been seen to take the lane.
 struct Pair {
     explicit Pair(const Setting& setting, const PairSpec& pair_spec = {});
 

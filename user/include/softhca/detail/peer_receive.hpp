@@ -83,6 +83,12 @@ public:
         return true;
     }
 
+    /// The first of the entry after the one that was claimed, for a queue that allows any.
+    [[gnu::always_inline]] const softhca_sge& next_sge() const noexcept {
+        return *reinterpret_cast<const softhca_sge*>(softhca_rq_ring_entry(ring(), position_ + 1) +
+                                                     1);
+    }
+
 private:
     /// Steps along the ring, and claims lost, after which the engine is left to try.
     static constexpr __u32 max_steps = 64;

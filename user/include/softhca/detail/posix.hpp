@@ -126,7 +126,8 @@ public:
     /// Lets go of the file, and leaves zeros for whoever may still read.
     void blank() const noexcept {
         if (size_ != 0)
-            (void)::mmap(address_, size_, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+            (void)::mmap(address_, size_, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+                         0);
     }
 
     explicit operator bool() const noexcept { return address_ != nullptr; }

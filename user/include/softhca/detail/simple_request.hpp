@@ -127,11 +127,24 @@ private:
             std::memcpy(to, grh_of(lane_, message).data(), grh_bytes);
         copy(to + offset);
         reached(Step::copied);
-        return receive.complete(message);
+        if (!receive.complete(message)) [[unlikely]]
+            return false;
+        if (std::exchange(lane_.last_buffer, to) != to)
+            prepare_buffer(receive.next_sge());
+        return true;
+    }
+
+    /// Middleware goes round a pool of buffers that is larger than the TLB reaches. A load now,
+    /// while the peer is busy with this message, spares the next one that miss, or a page fault.
+    /// The SGE may be stale, and any place that a mapping has is safe to read.
+    [[gnu::always_inline]] void prepare_buffer(const softhca_sge& sge) const noexcept {
+        if (const std::byte* buffer =
+                find(Use::receive, {load_relaxed(sge.addr), load_relaxed(sge.lkey)}, 1))
+            touch(buffer);
     }
 
     Lanes& lanes_;
-    const Lane& lane_;
+    Lane& lane_;
     const MappingSet& set_;
 };
 

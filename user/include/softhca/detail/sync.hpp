@@ -95,6 +95,11 @@ template <class T>
 #endif
 }
 
+/// A load whose value nobody uses, so it races with nothing.
+[[gnu::no_sanitize("thread")]] inline void touch(const std::byte* place) noexcept {
+    asm volatile("" : : "r"(*place));
+}
+
 inline void relax_cpu() noexcept {
 #if defined(__x86_64__) || defined(__i386__)
     __builtin_ia32_pause();

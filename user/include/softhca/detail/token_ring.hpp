@@ -114,8 +114,8 @@ private:
     alignas(8) __u64 cursor_ = 0;
 };
 
-/// Tells, with no lock, that a CQ is empty. A resize could unmap the ring under it. So it knows only
-/// the first ring, whose addresses it keeps, and after a resize it can tell nothing.
+/// Tells, with no lock, that a CQ is empty. A resize could unmap the ring under it. So it knows
+/// only the first ring, whose addresses it keeps, and after a resize it can tell nothing.
 class EmptyCheck {
 public:
     /// For each ring that the CQ gets, with the one that it replaces.
