@@ -96,7 +96,7 @@ void add_object_series(std::vector<Series>& all, const std::string& hca, std::st
 std::vector<std::uint64_t> read_counts(const Port& port, std::uint64_t tag) {
     std::vector<std::uint64_t> counts;
     for (const Numbers& rule : port.rules)
-        if (rule.contains(SOFTHCA_RULE_TAG) && rule.at(SOFTHCA_RULE_TAG) == tag)
+        if (has_tag(rule, tag))
             counts.push_back(rule.at(SOFTHCA_RULE_MATCHED));
     if (counts.size() != counted_packets().size())
         throw std::runtime_error("the command cleared the rules that counted its packets");

@@ -3,6 +3,7 @@
 
 #include "exploration.hpp"
 #include "limits.hpp"
+#include "play.hpp"
 
 namespace softhca::tools {
 

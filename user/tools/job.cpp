@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "job.hpp"
 
-#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -50,20 +49,14 @@ Job::Job(const CommandLine& command, int output, const sigset_t& mask, pid_t str
     // Orphans become our children, and so remain our descendants.
     ::prctl(PR_SET_CHILD_SUBREAPER, 1);
 
-    posix_spawn_file_actions_t actions;
-    ::posix_spawn_file_actions_init(&actions);
+    Launch launch;
     if (output >= 0) {
-        ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-        ::posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-        ::posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+        launch.take_no_input();
+        launch.redirect(STDOUT_FILENO, output);
+        launch.redirect(STDERR_FILENO, output);
     }
-    posix_spawnattr_t attributes;
-    ::posix_spawnattr_init(&attributes);
-    ::posix_spawnattr_setsigmask(&attributes, &mask);
-    ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-    const int error = spawn(pid_, command, &actions, &attributes);
-    ::posix_spawnattr_destroy(&attributes);
-    ::posix_spawn_file_actions_destroy(&actions);
+    launch.block_only(mask);
+    const int error = spawn(pid_, command, launch);
 
     if (error == 0) {
         end_ = detail::Fd(static_cast<int>(::syscall(SYS_pidfd_open, pid_, 0)));

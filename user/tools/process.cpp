@@ -26,13 +26,12 @@ namespace {
 constexpr int status_cannot_execute = 126;
 
 /// As spawn(), for a system tool.
-int spawn_tool(pid_t& child, CommandLine command, const posix_spawn_file_actions_t* actions,
-               const posix_spawnattr_t* attributes) {
+int spawn_tool(pid_t& child, CommandLine command, const Launch& launch) {
     const std::string name = command.front();
     int error = 0;
     for (const char* directory : {"", "/usr/sbin/", "/sbin/"}) {
         command.front() = directory + name;
-        error = spawn(child, command, actions, attributes);
+        error = spawn(child, command, launch);
         if (error == 0)
             break;
     }
@@ -56,15 +55,38 @@ private:
 
 } // namespace
 
-int spawn(pid_t& child, CommandLine command, const posix_spawn_file_actions_t* actions,
-          const posix_spawnattr_t* attributes) {
+Launch::Launch() {
+    ::posix_spawn_file_actions_init(&actions);
+    ::posix_spawnattr_init(&attributes);
+}
+
+Launch::~Launch() {
+    ::posix_spawnattr_destroy(&attributes);
+    ::posix_spawn_file_actions_destroy(&actions);
+}
+
+void Launch::redirect(int fd, int source) {
+    ::posix_spawn_file_actions_adddup2(&actions, source, fd);
+}
+
+void Launch::take_no_input() {
+    ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+}
+
+void Launch::block_only(const sigset_t& signals) {
+    ::posix_spawnattr_setsigmask(&attributes, &signals);
+    ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+}
+
+int spawn(pid_t& child, CommandLine command, const Launch& launch) {
     std::vector<char*> words;
     for (auto& word : command)
         words.push_back(word.data());
     words.push_back(nullptr);
     // If our parent left SIGCHLD ignored, the child's status would be thrown away.
     std::signal(SIGCHLD, SIG_DFL);
-    return ::posix_spawnp(&child, words.front(), actions, attributes, words.data(), environ);
+    return ::posix_spawnp(&child, words.front(), &launch.actions, &launch.attributes, words.data(),
+                          environ);
 }
 
 Outcome not_started(const std::string& program, int error) {
@@ -81,14 +103,12 @@ Outcome try_tool(CommandLine command) {
     const std::string name = command.front();
     const MemoryFile output;
     const MemoryFile errors;
-    posix_spawn_file_actions_t actions;
-    ::posix_spawn_file_actions_init(&actions);
-    ::posix_spawn_file_actions_adddup2(&actions, output.fd(), STDOUT_FILENO);
-    ::posix_spawn_file_actions_adddup2(&actions, errors.fd(), STDERR_FILENO);
+    Launch launch;
+    launch.redirect(STDOUT_FILENO, output.fd());
+    launch.redirect(STDERR_FILENO, errors.fd());
 
     pid_t child = 0;
-    const int error = spawn_tool(child, std::move(command), &actions, nullptr);
-    ::posix_spawn_file_actions_destroy(&actions);
+    const int error = spawn_tool(child, std::move(command), launch);
     if (error != 0)
         return not_started(name, error);
 
@@ -107,22 +127,17 @@ std::string run_tool(const CommandLine& command) {
 }
 
 pid_t start_daemon(const CommandLine& command, const std::string& output) {
-    posix_spawn_file_actions_t actions;
-    ::posix_spawn_file_actions_init(&actions);
-    ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    ::posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, output.c_str(),
+    Launch launch;
+    launch.take_no_input();
+    ::posix_spawn_file_actions_addopen(&launch.actions, STDOUT_FILENO, output.c_str(),
                                        O_WRONLY | O_CREAT | O_TRUNC, 0644);
-    ::posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+    launch.redirect(STDERR_FILENO, STDOUT_FILENO);
     // Whoever waits for the end of a pipe that we inherited must not wait for the daemon.
-    ::posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-    posix_spawnattr_t attributes;
-    ::posix_spawnattr_init(&attributes);
-    ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+    ::posix_spawn_file_actions_addclosefrom_np(&launch.actions, STDERR_FILENO + 1);
+    ::posix_spawnattr_setflags(&launch.attributes, POSIX_SPAWN_SETSID);
 
     pid_t child = 0;
-    const int error = spawn_tool(child, command, &actions, &attributes);
-    ::posix_spawnattr_destroy(&attributes);
-    ::posix_spawn_file_actions_destroy(&actions);
+    const int error = spawn_tool(child, command, launch);
     if (error != 0)
         throw std::runtime_error(not_started(command.front(), error).errors);
     return child;
@@ -149,13 +164,10 @@ Outcome run_in_foreground(const CommandLine& command) {
     // They stay blocked, so that a second Ctrl-C does not cut short what we print afterwards.
     ::sigprocmask(SIG_BLOCK, &awaited, &original);
 
-    posix_spawnattr_t attributes;
-    ::posix_spawnattr_init(&attributes);
-    ::posix_spawnattr_setsigmask(&attributes, &original);
-    ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    Launch launch;
+    launch.block_only(original);
     pid_t child = 0;
-    const int error = spawn(child, command, nullptr, &attributes);
-    ::posix_spawnattr_destroy(&attributes);
+    const int error = spawn(child, command, launch);
     if (error != 0)
         return not_started(command.front(), error);
 

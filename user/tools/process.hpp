@@ -5,6 +5,7 @@
 #include <spawn.h>
 #include <sys/types.h>
 
+#include <csignal>
 #include <functional>
 #include <string>
 #include <vector>
@@ -24,9 +25,24 @@ struct Outcome {
     std::string errors;
 };
 
+/// How a program is to be started.
+struct Launch {
+    Launch();
+    Launch(const Launch&) = delete;
+    Launch& operator=(const Launch&) = delete;
+    ~Launch();
+
+    /// The program's descriptor `fd` becomes a copy of `source`.
+    void redirect(int fd, int source);
+    void take_no_input();
+    void block_only(const sigset_t& signals);
+
+    posix_spawn_file_actions_t actions{};
+    posix_spawnattr_t attributes{};
+};
+
 /// Starts a program that is on the PATH. Returns an errno.
-int spawn(pid_t& child, CommandLine command, const posix_spawn_file_actions_t* actions,
-          const posix_spawnattr_t* attributes);
+int spawn(pid_t& child, CommandLine command, const Launch& launch);
 Outcome not_started(const std::string& program, int error);
 int shell_status(int wait_status);
 

@@ -46,6 +46,10 @@ PlacedRules place_rules(const Topology& topology, const Options& options,
 bool rules_fit(const std::vector<Numbers>& rules);
 /// Adds nothing unless every port has room, as far as `topology` knows.
 void add_rules(const Topology& topology, const PlacedRules& placed);
+inline bool has_tag(const Numbers& rule, std::uint64_t tag) {
+    const auto found = rule.find(SOFTHCA_RULE_TAG);
+    return found != rule.end() && found->second == tag;
+}
 /// From every port. What they hold is delivered.
 void remove_tagged_rules(std::uint64_t tag);
 

@@ -177,8 +177,7 @@ void Timeline::end(Cue& cue) {
 
 bool Timeline::has_hit(const PlacedRules& rules, std::uint64_t tag) const {
     const auto is_hit = [tag](const Numbers& rule) {
-        return rule.contains(SOFTHCA_RULE_TAG) && rule.at(SOFTHCA_RULE_TAG) == tag &&
-               rule.at(SOFTHCA_RULE_HITS) != 0;
+        return has_tag(rule, tag) && rule.at(SOFTHCA_RULE_HITS) != 0;
     };
     return std::ranges::any_of(rules, [&](const auto& placed) {
         Node node = overlay_.topology().nodes[placed.first.node];

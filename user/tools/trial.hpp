@@ -52,6 +52,4 @@ std::string kind_of_finding(const std::string& finding);
 /// Restores the subnet however it ends.
 TrialResult run_trial(const Scenario& scenario, const Trial& trial, Interruptions& interruptions);
 
-Subcommand scenario_subcommand();
-
 } // namespace softhca::tools
