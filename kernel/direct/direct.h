@@ -26,6 +26,8 @@ void softhca_direct_open(struct softhca_qp *qp);
 void softhca_direct_close(struct softhca_qp *qp);
 /* Likewise. The engine is done with a UC QP's requests: revoke a lane that they have outdated. */
 void softhca_direct_rejoin(struct softhca_qp *qp);
+/* Likewise. Revoke the lanes to a QP that is closed, or that keeps packets for a page fault. */
+void softhca_direct_turn_away(struct softhca_qp *qp);
 /* Likewise. Revoke a lane that claims the receive at the head of @qp's own queue. */
 void softhca_direct_evict(struct softhca_qp *qp);
 

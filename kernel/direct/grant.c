@@ -10,6 +10,9 @@
 #include "direct/traffic.h"
 #include "fabric/path.h"
 
+/* The engine may have to look at all the lanes to a QP, or revoke them. */
+#define MAX_LANES_IN 4096
+
 static void set_destination(struct softhca_lane *lane, const struct softhca_grant *grant)
 {
 	const struct softhca_qp *from = lane->from;
@@ -53,8 +56,11 @@ static enum softhca_refusal join(struct softhca_lane *lane)
 	if (atomic_read_acquire(&lane->cq->resizes) || atomic_read_acquire(&lane->rq->resizes) ||
 	    softhca_rq_has_older_receives(lane->rq))
 		return SOFTHCA_REFUSAL_BUSY;
+	if (lane->to->direct.lanes_in == MAX_LANES_IN)
+		return SOFTHCA_REFUSAL_BUDGET;
 
 	list_add_tail(&lane->node, in);
+	lane->to->direct.lanes_in++;
 	return SOFTHCA_REFUSAL_NONE;
 }
 
@@ -182,10 +188,10 @@ static int grant_locked(struct softhca_lane *lane, struct softhca_grant *grant)
 	grant->refusal = softhca_check_sender(from) ?: approach(lane, false);
 	if (!grant->refusal) {
 		err = softhca_traffic_prepare(lane) ?: softhca_lane_list(lane);
-		if (err)
+		if (err && err != -EBUSY)
 			return err;
-		grant->refusal = approach(lane, true);
-		if (grant->refusal)
+		grant->refusal = err ? SOFTHCA_REFUSAL_BUDGET : approach(lane, true);
+		if (!err && grant->refusal)
 			softhca_lane_unlist(lane);
 	}
 	WRITE_ONCE(from->direct.refusal, grant->refusal);

@@ -9,8 +9,13 @@
 #include "direct/set.h"
 #include "direct/traffic.h"
 
-/* A ticket takes the place of a QP number. */
-#define TICKETS XA_LIMIT(1, SOFTHCA_LAST_NUMBER)
+/*
+ * A ticket takes the place of a QP number. A change to the subnet walks all lanes, so those
+ * beyond the first of each QP have only so many.
+ */
+#define FURTHER_LANES SZ_128K
+#define FURTHER_TICKETS XA_LIMIT(1, FURTHER_LANES)
+#define FIRST_TICKETS XA_LIMIT(FURTHER_LANES + 1, SOFTHCA_LAST_NUMBER)
 
 /*
  * Every lane, from before its conditions are checked. Whoever changes a condition
@@ -33,7 +38,8 @@ void softhca_direct_exit(void)
 
 int softhca_lane_list(struct softhca_lane *lane)
 {
-	int err = xa_alloc(&lanes, &lane->ticket, lane, TICKETS, GFP_KERNEL | __GFP_NOWARN);
+	int err = xa_alloc(&lanes, &lane->ticket, lane, lane->index ? FURTHER_TICKETS : FIRST_TICKETS,
+			   GFP_KERNEL | __GFP_NOWARN);
 
 	if (err)
 		return err;
@@ -139,6 +145,7 @@ static void leave_peer(struct softhca_lane *lane, bool orphan)
 	rcu_read_lock();
 	spin_lock(&peer->lock);
 	list_del(&lane->node);
+	peer->lanes_in--;
 	if (orphan) {
 		kref_get(&lane->kref);
 		list_add_tail(&lane->node, &peer->orphans);
@@ -237,14 +244,19 @@ void softhca_direct_open(struct softhca_qp *qp)
 		set_open(qp, true);
 }
 
+void softhca_direct_turn_away(struct softhca_qp *qp)
+{
+	while (end_lane_in(qp, NULL, qp->direct.open ? SOFTHCA_REFUSAL_BUSY : SOFTHCA_REFUSAL_NO_PEER))
+		cond_resched();
+}
+
 void softhca_direct_close(struct softhca_qp *qp)
 {
 	if (!qp->direct.open)
 		return;
 	set_open(qp, false);
 	end_lanes_out(qp, SOFTHCA_REFUSAL_NOT_READY);
-	while (end_lane_in(qp, NULL, SOFTHCA_REFUSAL_NO_PEER))
-		cond_resched();
+	softhca_direct_turn_away(qp);
 }
 
 void softhca_direct_evict(struct softhca_qp *qp)

@@ -235,9 +235,6 @@ enum softhca_refusal softhca_check_sequence(const struct softhca_lane *lane)
 	if ((READ_ONCE(to->state) == IB_QPS_RTR && !READ_ONCE(to->resp.established)) ||
 	    READ_ONCE(to->resp.has_receive))
 		return SOFTHCA_REFUSAL_BUSY;
-	/* UC's packets give up their credits when they wait for a page. */
-	if (from->type == IB_QPT_UC && !list_empty(&to->resp.backlog))
-		return SOFTHCA_REFUSAL_BUSY;
 	return SOFTHCA_REFUSAL_NONE;
 }
 
@@ -256,9 +253,10 @@ enum softhca_refusal softhca_check_pair(const struct softhca_lane *lane,
 	if (refusal)
 		return refusal;
 
-	if (datagram)
-		refusal = lane->qkey == to->attr.qkey ? 0 : SOFTHCA_REFUSAL_MISMATCH;
-	else
-		refusal = softhca_check_sequence(lane);
-	return refusal ?: softhca_direct_has_orphans(to) ? SOFTHCA_REFUSAL_BUSY : 0;
+	/* Packets that wait for a page hold no credit of their sender's. Pairs with their end. */
+	if (atomic_read_acquire(&to->resp.kept.taken) || softhca_direct_has_orphans(to))
+		return SOFTHCA_REFUSAL_BUSY;
+	if (!datagram)
+		return softhca_check_sequence(lane);
+	return lane->qkey == to->attr.qkey ? SOFTHCA_REFUSAL_NONE : SOFTHCA_REFUSAL_MISMATCH;
 }

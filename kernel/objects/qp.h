@@ -165,9 +165,10 @@ struct softhca_scheduling {
 };
 
 struct softhca_qp_direct {
-	spinlock_t lock;		/* guards the next four */
+	spinlock_t lock;		/* guards the next five */
 	bool open;			/* it receives, and its attributes are settled */
 	struct list_head in;		/* the lanes to it */
+	unsigned int lanes_in;
 	struct list_head orphans;	/* revoked ones that have left it a receive */
 	struct softhca_lane_counters collected;	/* as far as they are counted */
 

@@ -191,7 +191,8 @@ static int claim_in(struct softhca_rq *rq, const struct softhca_ring *memory, u3
 		*position = at;
 		return 0;
 	}
-	return -EAGAIN;
+	/* Its owner may post no more until the receive that is under way has completed. */
+	return rq->in_turn && softhca_rq_ring_holds(ring, head) ? -EBUSY : -EAGAIN;
 }
 
 static int claim_oldest(struct softhca_rq *rq, const struct softhca_ring *ring,

@@ -2,6 +2,7 @@
 
 #include <linux/module.h>
 
+#include "direct/direct.h"
 #include "objects/odp.h"
 #include "transport/paging.h"
 #include "transport/transport.h"
@@ -191,7 +192,8 @@ void softhca_engine_hasten_faults(struct softhca_hca *hca)
 static void give_back_kept(struct softhca_credits *credits, struct softhca_run *run)
 {
 	atomic_dec(&container_of(credits, struct softhca_qp, resp.kept)->hca->waiting_packets);
-	atomic_dec(&credits->taken);
+	/* Pairs with the grant of a lane, which must not overtake the packet. */
+	atomic_dec_return_release(&credits->taken);
 }
 
 static struct softhca_packet *keep(struct softhca_qp *qp, struct softhca_packet *packet)
@@ -231,6 +233,9 @@ void softhca_keep_backlog(struct softhca_qp *qp, struct softhca_run *run)
 		else
 			softhca_count(qp->hca, SOFTHCA_COUNT_DROP_NO_MEMORY);
 		list_del(&packet->node);
+		/* With the credit, the sender would be free to take its lane again. */
+		if (copy)
+			softhca_direct_turn_away(qp);
 		softhca_consume(qp, packet, run);
 	}
 }

@@ -196,6 +196,72 @@ TEST_CASE("a lane does not overtake an unreliable packet that is on its way") {
     CHECK(comes_to_deliver_directly(sender, pair.target));
 }
 
+TEST_CASE("a lane does not overtake an unreliable packet that waits for a page") {
+    const QpType type = GENERATE(QpType::ud, QpType::uc);
+    const host::SpareHca hca;
+    REQUIRE(host::eventually(
+        [&] { return Device::open(hca.name).query_port().state == PortState::active; }));
+    Pair pair({.hca = "softhca0", .type = type}, {.hca = hca.name, .srq = true, .type = type});
+    Side& target = pair.target;
+    REQUIRE(comes_to_deliver_directly(pair.sender, target));
+
+    const host::Pages absent(host::page);
+    const MemoryRegion lazy =
+        target.pd.register_memory(absent.span(), Access::local_write | Access::on_demand);
+    for (int round = 0; round < 50; ++round) {
+        REQUIRE(::madvise(absent.data(), host::page, MADV_DONTNEED) == 0);
+        target.receive(lazy.slice(0, 64), 1).check();
+        target.receive(target.mr.slice(0, 64), 2).check();
+        sends_directly(pair.sender, 1);
+        sends_directly(pair.sender, 2);
+        REQUIRE(target.succeed().id == 1);
+        REQUIRE(target.succeed().id == 2);
+        REQUIRE(word_at(target, target.data_offset()) == 2);
+        REQUIRE(comes_to_deliver_directly(pair.sender, target));
+    }
+}
+
+TEST_CASE("a UD sender that stands still with the only receive loses it to another") {
+    Pair pair(ud_sender, ud_target);
+    Side& target = pair.target;
+    Side rival(ud_sender);
+    rival.aim(target.card());
+    REQUIRE(comes_to_deliver_directly(pair.sender, target));
+
+    target.receive(target.mr.slice(0, 64), 1).check();
+    bool stood = false;
+    const Hook hook([&](int, Step step) {
+        if (step != Step::claimed || std::exchange(stood, true))
+            return;
+        sends_directly(rival, 11);
+        CHECK(target.succeed().id == 1);
+        CHECK(word_at(target, grh) == 11);
+        target.receive(target.mr.slice(64, 64), 2).check();
+    });
+    CHECK(!sends_directly(pair.sender, 22));
+    CHECK(target.succeed().id == 2);
+    CHECK((word_at(target, grh) == 11 && word_at(target, 64 + grh) == 22));
+}
+
+TEST_CASE("a QP takes no more than 4,096 lanes") {
+    Side target(ud_target);
+    std::deque<Side> senders;
+    const host::Counter granted("softhca0", "lanes_granted");
+    for (int i = 0; i < 3; ++i) {
+        Side& sender =
+            senders.emplace_back(Shape{.hca = "softhca0", .map_after = 0, .type = QpType::ud});
+        for (std::uint32_t label = 0; label < 1400; ++label) {
+            const Endpoint to = target.qp.endpoint();
+            const AddressHandle handle(sender.pd,
+                                       {.dlid = to.lid, .global = {{target.device.gid(0), label}}});
+            sender.destination = {&handle, to.qp_number, qkey};
+            sends_directly(sender);
+        }
+    }
+    CHECK(granted() == 4096);
+    CHECK(shown_path(senders.back(), senders.back().qp.number()) == "engine BUDGET");
+}
+
 TEST_CASE("a UD QP's receives complete in order, whoever sends at once") {
     constexpr std::uint32_t senders = 4;
     constexpr std::uint32_t each = 3000;

@@ -17,7 +17,7 @@ constexpr auto newer_minor = std::uint16_t{SOFTHCA_ABI_MINOR + 1};
 
 /// What an HCA has until someone chooses.
 Features usual_features() {
-    return Features::all & ~Features::dmabuf &
+    return Features::all & ~Features::dmabuf & ~Features::containers &
            ~(host::is_linux(6, 2) ? Features::none : Features::flush);
 }
 

@@ -71,7 +71,10 @@ private:
     };
 
     Link& bucket(const LaneAddress& address) const noexcept {
-        const auto hash = hash_of(MappingName{address.av.dlid} << 24 ^ address.qp_number) >> 48;
+        const softhca_av& av = address.av;
+        const auto hash = hash_of(MappingName{av.flow_label} << 40 ^ MappingName{av.dlid} << 24 ^
+                                  address.qp_number) >>
+                          48;
         return slots_[static_cast<std::size_t>(hash) & (slots_.size() - 1)].bucket;
     }
 

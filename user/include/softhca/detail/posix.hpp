@@ -183,7 +183,7 @@ inline std::vector<std::string> list_directory(const std::string& path) {
 }
 
 /// Reads one event, waiting up to `timeout` (for ever if negative). Returns an errno: ETIMEDOUT if
-/// none came. The descriptor is made non-blocking, since another thread may take the event first.
+/// none came. A limit makes the descriptor non-blocking, since another thread may take the event.
 /// `read()` returns an errno too. This is a cancellation point, and so not noexcept.
 template <class Read>
 int read_event(int fd, std::chrono::milliseconds timeout, const Read& read) {

@@ -325,7 +325,7 @@ private:
     [[gnu::noinline]] PostResult post_in_general(const SendRequest& request) noexcept {
         const Destination& to = request.destination;
         const bool unaddressed = lacks_destination(request);
-        if (direct_.lanes.are_many() && !unaddressed &&
+        if (direct_.lanes.are_many() && !unaddressed && !is_inherited() &&
             (qp_.type == QpType::ud
                  ? try_datagram(request, to.handle->vector_, to.qp_number, to.qkey)
                  : try_xrc(request, request.srq_number)))
