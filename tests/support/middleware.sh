@@ -41,7 +41,7 @@ moves() {
     ((sent >= least && received >= least))
 }
 
-# mostly_direct COMMAND...: COMMAND succeeds with each key mapped at its first use, and the RC
+# mostly_direct COMMAND...: COMMAND succeeds with each key mapped at its first use, and the
 # requests of softhca0 and softhca1 take the direct path.
 mostly_direct() {
     local direct misses hcas=(softhca0 softhca1)
