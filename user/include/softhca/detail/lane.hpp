@@ -85,6 +85,7 @@ struct LaneAddress {
 
     [[gnu::always_inline]] bool is(const softhca_av& path, std::uint32_t number,
                                    std::uint32_t key) const noexcept {
+        // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): its union starts as zeros.
         return qp_number == number && qkey == key && std::memcmp(&av, &path, sizeof(av)) == 0;
     }
 

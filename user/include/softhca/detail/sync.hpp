@@ -96,7 +96,7 @@ template <class T>
 }
 
 /// A load whose value nobody uses, so it races with nothing.
-[[gnu::no_sanitize("thread")]] inline void touch(const std::byte* place) noexcept {
+[[gnu::no_sanitize_thread]] inline void touch(const std::byte* place) noexcept {
     asm volatile("" : : "r"(*place));
 }
 
