@@ -8,7 +8,7 @@ namespace softhca::detail {
 enum class Step {
     checked,   ///< Keys and bounds are in order, and nothing has been touched.
     announced, ///< The claim word names the peer's receive.
-    claimed,   ///< That receive is CLAIMED.
+    claimed,   ///< That receive is HELD.
     copied,    ///< The data is in place, but for the tail of a WRITE.
     verified,  ///< No fault so far: the committing access is next.
     committed, ///< The committing access has been made, and its verdict not yet read.
