@@ -2,7 +2,6 @@
 /* Granting a lane: finding where it leads, joining that, and telling the sender. */
 
 #include <linux/sched/mm.h>
-#include <rdma/ib_mad.h>
 
 #include "direct/lanes.h"
 #include "direct/policy.h"
@@ -20,8 +19,7 @@ static void set_destination(struct softhca_lane *lane, const struct softhca_gran
 	if (softhca_lane_is_datagram(lane)) {
 		lane->av = grant->ud.av;
 		lane->dest_qp = grant->ud.qp_num & SOFTHCA_MULTICAST_QPN;
-		/* A controlled Q_Key cannot be named: it stands for the QP's own. */
-		lane->qkey = grant->ud.qkey & IB_QP_SET_QKEY ? from->attr.qkey : grant->ud.qkey;
+		lane->qkey = softhca_qp_qkey(from, &grant->ud);
 	} else {
 		lane->av = from->av;
 		lane->dest_qp = from->attr.dest_qp_num;

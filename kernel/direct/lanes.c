@@ -388,7 +388,7 @@ void softhca_direct_recheck(void)
 	struct softhca_lane *lane;
 	unsigned long ticket;
 
-	/* [WALK]. Pairs with join() in grant.c. */
+	/* [WALK]. Pairs with check_target() in grant.c. */
 	smp_mb();
 	for_each_lane(&lanes, ticket, lane) {
 		if (is_in_order(lane))

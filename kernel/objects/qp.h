@@ -6,6 +6,7 @@
 #include <linux/hrtimer.h>
 #include <linux/kthread.h>
 #include <linux/timer.h>
+#include <rdma/ib_mad.h>
 #include <softhca/queue_file.h>
 
 #include "fabric/port.h"
@@ -251,7 +252,7 @@ static inline u32 softhca_special_qp_number(u8 port, u32 qp_num)
 	return port == 1 ? qp_num : SOFTHCA_LAST_NUMBER + 1 + qp_num;
 }
 
-/* Under RCU, for as long as which the result's memory lasts. */
+/* Under RCU. The result's memory lasts as long as that read section. */
 static inline struct softhca_qp *softhca_qp_find(struct softhca_hca *hca, u32 number)
 {
 	struct softhca_qp *qp = softhca_table_guess(&hca->qps, number);
@@ -310,6 +311,12 @@ static inline bool softhca_qp_sends(const struct softhca_qp *qp)
 static inline u16 softhca_qp_pkey(const struct softhca_qp *qp)
 {
 	return softhca_port_pkey(qp->port, qp->attr.pkey_index);
+}
+
+/* The Q_Key that a request sends with. A controlled one cannot be named: it stands for the QP's. */
+static inline u32 softhca_qp_qkey(const struct softhca_qp *qp, const struct softhca_send_ud *ud)
+{
+	return ud->qkey & IB_QP_SET_QKEY ? qp->attr.qkey : ud->qkey;
 }
 
 /* Whether no packet has any. The QP holds one itself. Pairs with giving one back. */

@@ -118,8 +118,7 @@ void softhca_send_datagram(struct softhca_qp *qp, struct softhca_packet *packet,
 					     softhca_qp_pkey(qp);
 	hdr->dest_qp = ud->qp_num & SOFTHCA_MULTICAST_QPN;
 	hdr->src_qp = qp->ibqp->qp_num;
-	/* A controlled Q_Key cannot be named: it stands for the QP's own. */
-	hdr->qkey = ud->qkey & IB_QP_SET_QKEY ? qp->attr.qkey : ud->qkey;
+	hdr->qkey = softhca_qp_qkey(qp, ud);
 	address(qp, packet, &ud->av);
 	if (qp->type == IB_QPT_SMI) {
 		hdr->vl = SOFTHCA_MANAGEMENT_VL;
