@@ -43,10 +43,12 @@ has_received() {
 reset_while_reading() {
     local controller reader under_way=$(($(port_bytes rcv softhca0) + 1000000))
     controller=$(dirname "$(grep -lx "$nvme_name" /sys/class/nvme/*/subsysnqn)")
-    dd if="$disk" bs=64K iflag=direct status=none | cmp - "$scratch/nvmeof.disk" &
+    until [[ -e $scratch/reset ]]; do
+        dd if="$disk" bs=64K iflag=direct status=none | cmp - "$scratch/nvmeof.disk" || exit
+    done &
     reader=$!
     wait_for 60 has_received $under_way && echo 1 >"$controller/reset_controller" &&
-        wait "$reader" && grep -x live "$controller/state"
+        touch "$scratch/reset" && wait "$reader" && grep -x live "$controller/state"
 }
 
 plan 8

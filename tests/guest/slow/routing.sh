@@ -19,15 +19,19 @@ routes() {
         crosses "$(spine_to softhca0):1" $((20 * 4096)) pingpong softhca0 softhca1
 }
 
-# survives_spine COMMAND...: it succeeds, though the spine that carries its traffic is lost.
+# survives_spine COMMAND...: it succeeds, though the spine that carries its traffic is lost. It must
+# still have over 1 MB to send when the file "lost" appears.
 survives_spine() {
-    local spine before job
+    local spine before job status=0
     spine=$(spine_to softhca1)
     before=$(counter "$spine:4" PortXmitData)
+    rm -f lost
     "$@" &
     job=$!
     wait_for 120 eval "((\$(counter $spine:4 PortXmitData) > $before + 250000))" &&
-        softhca link "$spine" down && before=$(counter softhca1 PortRcvData) && wait $job || return
+        softhca link "$spine" down && before=$(counter softhca1 PortRcvData) || status=1
+    touch lost
+    wait $job && ((status == 0)) || return
     echo "after $spine was lost, softhca1 received $((4 * ($(counter softhca1 PortRcvData) - before))) bytes"
     (($(counter softhca1 PortRcvData) > before + 250000)) && softhca link "$spine" up &&
         wait_for 60 eval "[[ \$(softhca link $spine --json | jq -r '.[].state' | uniq) == ACTIVE ]]"
@@ -41,10 +45,13 @@ mpi() {
         "$BUILD/examples/mpi/mpi_exchange" $((48 << 20))
 }
 
+# One connection, which carries the file again and again until the spine is lost, and then once more.
 tcp() {
+    local stream='{ until [ -e lost ]; do cat data; done; cat data; }'
     run_pair --timeout 200 --ready 'in_net 0 grep -qsi ":1388 0*:0000 0A" /proc/net/tcp /proc/net/tcp6' \
-        ip netns exec ipoib0 busybox nc -l -p 5000 -e cat sent -- \
-        ip netns exec ipoib1 bash -c 'cat </dev/tcp/10.9.0.1/5000 | cmp - sent'
+        ip netns exec ipoib0 busybox nc -l -p 5000 -e bash -c "$stream | tee >(cksum >sent)" -- \
+        ip netns exec ipoib1 bash -c 'cksum </dev/tcp/10.9.0.1/5000 >received' &&
+        wait_for 20 test -s sent && diff sent received
 }
 
 for engine in minhop updn ftree dfsssp; do
@@ -72,7 +79,7 @@ echo 'Default=0x7fff, ipoib : ALL=full;' >partitions
 check "opensm starts again" start_opensm -P partitions
 check "MPI gets the right data while a spine is lost" survives_spine mpi
 at_exit stop_ipoib
-head -c 24M /dev/urandom >sent
+head -c 4M /dev/urandom >data
 check "IPoIB finds its peer through a multicast tree" eval 'start_ipoib && wait_for 60 reaches'
 check "and carries the right data while a spine is lost" survives_spine tcp
 check "multicast still works" wait_for 60 reaches
