@@ -86,7 +86,10 @@ BENCH_SOURCES := $(wildcard tests/bench/*.cpp)
 $(call one_each,$(BENCH_SOURCES),bench,$(RDMA_LIBRARIES))
 
 MPI_BENCH := $(BUILD)/tests/bench/mpi_ping_pong
+MPI_HELPER := $(BUILD)/tests/guest/programs/mpi_until
 $(MPI_BENCH): tests/bench/mpi/mpi_ping_pong.cpp
+$(MPI_HELPER): tests/guest/programs/mpi/mpi_until.cpp
+$(MPI_BENCH) $(MPI_HELPER):
 	$(call run,MPICXX,$(MPICXX) -std=c++20 $(WARNINGS) $(STRICT) $(CXXFLAGS) $< -o $@)
 
 .PHONY: test-programs bench-programs named
@@ -95,5 +98,5 @@ bench-programs: $(call outputs,$(BENCH_SOURCES)) $(MPI_BENCH)
 
 # What the words in $(WORDS) name: a suite by its path, any other program by its file name.
 named: $(foreach path,$(SUITES),$(if $(filter %$(path:$(BUILD)%=%),$(WORDS:%=/%)),$(path))) \
-	$(filter $(addprefix %/,$(notdir $(WORDS))), $(MPICH_EXAMPLE) \
+	$(filter $(addprefix %/,$(notdir $(WORDS))), $(MPICH_EXAMPLE) $(MPI_HELPER) \
 		$(call outputs,$(HELPER_SOURCES) $(BENCH_SOURCES) $(EXAMPLE_SOURCES) $(MPI_SOURCES)))

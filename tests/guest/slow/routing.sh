@@ -7,7 +7,7 @@
 . "$(dirname "$0")/../subnet/lib.sh"
 # shellcheck source=tests/support/fabric.sh
 . "$top/tests/support/fabric.sh"
-require ibtracert mpirun busybox "$BUILD/examples/mpi/mpi_exchange"
+require ibtracert mpirun busybox mpi_until
 at_exit stop_opensm
 cd "$scratch" || exit
 
@@ -37,12 +37,14 @@ survives_spine() {
         wait_for 60 eval "[[ \$(softhca link $spine --json | jq -r '.[].state' | uniq) == ACTIVE ]]"
 }
 
+# The spine's links go one after another, so the sweep that the first starts can lose an SMP in it.
+# opensm then waits for four timeouts, which UCX's eight must outlast.
 mpi() {
     # shellcheck disable=SC2016
     timeout 300 mpirun --allow-run-as-root -n 2 --oversubscribe --mca mpi_yield_when_idle 1 \
         --mca pml ucx --mca osc ucx --mca btl self --mca pml_ucx_tls any --mca pml_ucx_devices any \
-        -x UCX_TLS=rc,self sh -c 'UCX_NET_DEVICES=softhca$PMIX_RANK:1 exec "$@"' sh \
-        "$BUILD/examples/mpi/mpi_exchange" $((48 << 20))
+        -x UCX_TLS=rc,self -x UCX_RC_TIMEOUT=4s \
+        sh -c 'UCX_NET_DEVICES=softhca$PMIX_RANK:1 exec "$@"' sh mpi_until lost
 }
 
 # One connection, which carries the file again and again until the spine is lost, and then once more.
@@ -76,7 +78,7 @@ stop_opensm
 
 load_tree >/dev/null
 echo 'Default=0x7fff, ipoib : ALL=full;' >partitions
-check "opensm starts again" start_opensm -P partitions
+check "opensm starts again" start_opensm -P partitions -t 1000
 check "MPI gets the right data while a spine is lost" survives_spine mpi
 at_exit stop_ipoib
 head -c 4M /dev/urandom >data
