@@ -262,6 +262,29 @@ TEST_CASE("a QP takes no more than 4,096 lanes") {
     CHECK(shown_path(senders.back(), senders.back().qp.number()) == "engine BUDGET");
 }
 
+TEST_CASE("the host has 131,072 further lanes, and a QP's first is not among them") {
+    constexpr std::uint32_t controlled = 1U << 31;
+    const Shape eager{.hca = "softhca0", .map_after = 0, .type = QpType::ud};
+    std::deque<Pair> pairs;
+    const host::Counter granted("softhca0", "lanes_granted");
+    for (int i = 0; i < 65; ++i) {
+        Side& sender = pairs.emplace_back(eager, ud_target).sender;
+        // Each of these stands for the sender's own Q_Key.
+        for (std::uint32_t key = 0; key < SOFTHCA_QP_LANES; ++key) {
+            sender.destination.qkey = controlled | key;
+            sends_directly(sender);
+        }
+    }
+    CHECK(granted() == 131'072 + 65);
+    CHECK(shown_path(pairs.back().sender, pairs.back().sender.qp.number()) == "engine BUDGET");
+
+    Pair late(eager, ud_target);
+    CHECK(comes_to_deliver_directly(late.sender, late.target));
+    REQUIRE(!pairs.front().sender.qp.destroy());
+    late.sender.destination.qkey = controlled;
+    CHECK(comes_to_deliver_directly(late.sender, late.target));
+}
+
 TEST_CASE("a UD QP's receives complete in order, whoever sends at once") {
     constexpr std::uint32_t senders = 4;
     constexpr std::uint32_t each = 3000;
