@@ -56,8 +56,6 @@ struct LaneTerms {
     RingShape cq;
     /// Where the tail of the peer's CQ is expected.
     alignas(8) __u64 cq_cursor = 0;
-    /// Where the latest message went.
-    const std::byte* last_buffer = nullptr;
     /// The claim word, a receive's slot word and its token, with the position 0.
     __u64 claim = 0;
     __u64 held = 0;

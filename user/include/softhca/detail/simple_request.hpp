@@ -129,8 +129,7 @@ private:
         reached(Step::copied);
         if (!receive.complete(message)) [[unlikely]]
             return false;
-        if (std::exchange(lane_.last_buffer, to) != to)
-            prepare_buffer(receive.next_sge());
+        prepare_buffer(receive.next_sge());
         return true;
     }
 
