@@ -51,7 +51,15 @@ reset_while_reading() {
         touch "$scratch/reset" && wait "$reader" && grep -x live "$controller/state"
 }
 
-plan 8
+# The CQs of that CPU's vector still raise their events. The target spreads its CQs over all vectors.
+without_cpu() {
+    local status=0
+    echo 0 >"/sys/devices/system/cpu/cpu$1/online" || return
+    timeout 100 "${@:2}" || status=$?
+    echo 1 >"/sys/devices/system/cpu/cpu$1/online" && return $status
+}
+
+plan 9
 check "the HCAs have addresses" give_addresses
 check "the target starts" nvmeof_serve
 at_exit disconnect
@@ -61,4 +69,7 @@ check "it disconnects and connects again" eval 'disconnect && connect'
 check "the file system is sound and the checksums match" \
     moves $bytes softhca1 softhca0 compare_files
 check "reading survives a controller reset" moves $bytes softhca1 softhca0 reset_while_reading
+check "and the loss of a CPU" moves $bytes softhca1 softhca0 \
+    without_cpu 1 bash -c 'dd if="$1" bs=64K iflag=direct status=none | cmp - "$2"' - \
+    "$disk" "$scratch/nvmeof.disk"
 check "it disconnects" disconnect
