@@ -42,8 +42,9 @@ void softhca_interrupt_raise(struct softhca_interrupt *interrupt)
 
 	/* On this CPU, the tasklet then runs at once and not in ksoftirqd. */
 	local_bh_disable();
-	/* That fails if the CPU is offline. */
-	if (smp_call_function_single_async(interrupt->cpu, &interrupt->call))
+	/* The call fails if the CPU is offline. On PREEMPT_RT, it would not be allowed a softirq. */
+	if (IS_ENABLED(CONFIG_PREEMPT_RT) ||
+	    smp_call_function_single_async(interrupt->cpu, &interrupt->call))
 		arrive(&interrupt->tasklet);
 	local_bh_enable();
 }

@@ -69,9 +69,11 @@ static int softhca_destroy_srq(struct ib_srq *ibsrq, struct ib_udata *udata)
 
 	softhca_gate_close(&srq->gate);
 	softhca_direct_dismiss_srq(srq);
-	/* The completions of a plain SRQ went with the QPs that used it. */
-	if (ibsrq->srq_type == IB_SRQT_XRC && !softhca_maps_rings(srq->owner))
+	/* The events and completions of a plain SRQ went with the QPs that used it. */
+	if (ibsrq->srq_type == IB_SRQT_XRC && !softhca_maps_rings(srq->owner)) {
+		softhca_interrupt_flush(&to_cq(ibsrq->ext.cq)->interrupt);
 		softhca_cq_purge_srq(to_cq(ibsrq->ext.cq), srq->number);
+	}
 	softhca_table_remove(&hca->srqs, srq->number);
 	softhca_rq_cleanup(&srq->rq);
 	softhca_refund(hca, srq->owner, SOFTHCA_QUOTA_SRQ);
