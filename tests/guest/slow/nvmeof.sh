@@ -41,22 +41,23 @@ has_received() {
 
 # A reset drains the queue pairs with requests in flight, and connects again.
 reset_while_reading() {
-    local controller reader under_way=$(($(port_bytes rcv softhca0) + 1000000))
+    local controller reader status=0 under_way=$(($(port_bytes rcv softhca0) + 1000000))
     controller=$(dirname "$(grep -lx "$nvme_name" /sys/class/nvme/*/subsysnqn)")
     until [[ -e $scratch/reset ]]; do
         dd if="$disk" bs=64K iflag=direct status=none | cmp - "$scratch/nvmeof.disk" || exit
     done &
     reader=$!
-    wait_for 60 has_received $under_way && echo 1 >"$controller/reset_controller" &&
-        touch "$scratch/reset" && wait "$reader" && grep -x live "$controller/state"
+    wait_for 60 has_received $under_way && echo 1 >"$controller/reset_controller" || status=1
+    touch "$scratch/reset"
+    wait "$reader" && ((status == 0)) && grep -x live "$controller/state"
 }
 
-# The CQs of that CPU's vector still raise their events. The target spreads its CQs over all vectors.
-without_cpu() {
-    local status=0
-    echo 0 >"/sys/devices/system/cpu/cpu$1/online" || return
-    timeout 100 "${@:2}" || status=$?
-    echo 1 >"/sys/devices/system/cpu/cpu$1/online" && return $status
+# On a first connection, the target's CQ for the queue of CPU 0 has the vector of CPU 1.
+read_without_cpu1() {
+    local online=/sys/devices/system/cpu/cpu1/online status=0
+    echo 0 >$online || return
+    dd if="$disk" bs=64K iflag=direct status=none | cmp - "$scratch/nvmeof.disk" || status=1
+    echo 1 >$online && return $status
 }
 
 plan 9
@@ -65,11 +66,10 @@ check "the target starts" nvmeof_serve
 at_exit disconnect
 check "the host connects" connect
 check "it writes a file system" moves $bytes softhca0 softhca1 write_files
+check "a CQ whose CPU is offline still raises its events" \
+    moves $bytes softhca1 softhca0 read_without_cpu1
 check "it disconnects and connects again" eval 'disconnect && connect'
 check "the file system is sound and the checksums match" \
     moves $bytes softhca1 softhca0 compare_files
 check "reading survives a controller reset" moves $bytes softhca1 softhca0 reset_while_reading
-check "and the loss of a CPU" moves $bytes softhca1 softhca0 \
-    without_cpu 1 bash -c 'dd if="$1" bs=64K iflag=direct status=none | cmp - "$2"' - \
-    "$disk" "$scratch/nvmeof.disk"
 check "it disconnects" disconnect
