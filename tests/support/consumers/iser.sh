@@ -3,11 +3,16 @@
 # iSCSI over iSER. See lib.sh.
 require iscsid iscsiadm
 
+# Seconds for which the target keeps a broken session. If its timer fires, lockdep reports the order of
+# the target's own locks.
+iser_retain=3600
+
 iser_name=iqn.2003-01.org.example:softhca-test
 
 iser_serve() {
     local group=$targets/iscsi/$iser_name/tpgt_1
     make_folders "$targets/iscsi" "${group%/*}" "$group" && make_lun 2 iser "$group" &&
+        echo $iser_retain >"$group/param/DefaultTime2Retain" &&
         set_files "$group/attrib" authentication=0 generate_node_acls=1 demo_mode_write_protect=0 &&
         make_folders "$group/np/[::]:3260" && set_files "$group/np/[::]:3260" iser=1 &&
         set_files "$group" enable=1
@@ -21,7 +26,7 @@ iser_node() {
 iser_start_daemon() {
     mount -t tmpfs iscsi /etc/iscsi && at_exit umount -l /etc/iscsi &&
         echo "InitiatorName=$iser_name-client" >/etc/iscsi/initiatorname.iscsi &&
-        touch /etc/iscsi/iscsid.conf &&
+        echo "node.session.iscsi.DefaultTime2Retain = $iser_retain" >/etc/iscsi/iscsid.conf &&
         iscsid -p "$scratch/iscsid.pid" && at_exit iscsiadm -k 0 &&
         wait_for 30 grep -q @ISCSIADM /proc/net/unix
 }

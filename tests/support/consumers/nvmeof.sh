@@ -8,7 +8,9 @@ nvme_name=nqn.2014-08.org.example:softhca-test
 nvmeof_serve() {
     local subsystem=/sys/kernel/config/nvmet/subsystems/$nvme_name
     local port=/sys/kernel/config/nvmet/ports/4420 disk=$scratch/nvmeof.disk
-    use_modules nvmet-rdma nvme-rdma && truncate -s 16M "$disk" &&
+    # nvmet goes too. If lockdep remembered the removal of a port, it would report a later connection
+    # whose first command overtakes its RTU: it takes the listener's handler_mutex for that one's.
+    use_modules nvmet-rdma nvme-rdma nvmet && truncate -s 16M "$disk" &&
         make_folders "$subsystem" "$subsystem/namespaces/1" "$port" &&
         set_files "$subsystem" attr_allow_any_host=1 &&
         set_files "$subsystem/namespaces/1" buffered_io=1 "device_path=$disk" enable=1 &&
