@@ -93,7 +93,9 @@ def read_frame(link):
 
 def plug_in():
     link = shake_hands()
-    link.sendall(frame(LINK, bytes([1, 2, 32])))
+    # A refusal may have come already, and closed the socket.
+    with contextlib.suppress(BrokenPipeError):
+        link.sendall(frame(LINK, bytes([1, 2, 32])))
     assert read_frame(link)[0] == LINK
     return link
 

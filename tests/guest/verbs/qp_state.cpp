@@ -37,6 +37,9 @@ void put_in(Qp& qp, ibv_qp_type type, Address peer, ibv_qp_state state) {
     bring_up(qp, type, peer, {}, state);
     if (state > IBV_QPS_RTS)
         move_to(qp, state);
+    // An adapter may refuse to leave SQD until it has drained, which rxe does in a tasklet.
+    if (state == IBV_QPS_SQD)
+        REQUIRE(host::eventually([&] { return !qp.query().sq_draining; }));
 }
 
 void start_draining(Qp& qp) {
