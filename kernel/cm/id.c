@@ -146,7 +146,7 @@ static void unlink_with_requests(struct softhca_cm_id *id, struct list_head *end
 		unlink_one(request, ended);
 }
 
-/* Destroying an ib_cm id tells its peer, and waits until that has been sent. */
+/* Destroying an ib_cm id tells its peer. */
 static void destroy_all(struct list_head *ended)
 {
 	struct softhca_cm_id *id, *next;

@@ -3,6 +3,7 @@
 
 #include <linux/ctype.h>
 #include <linux/dma-mapping.h>
+#include <linux/iopoll.h>
 #include <linux/platform_device.h>
 
 #include "check/check.h"
@@ -11,6 +12,8 @@
 #include "mad/sm.h"
 #include "transport/engine.h"
 #include "verbs/verbs.h"
+
+#define DRAIN_LIMIT_US (2 * USEC_PER_SEC)
 
 static const struct attribute_group *hca_groups[] = {
 	&softhca_settings_group,
@@ -91,12 +94,37 @@ static void unplug(struct softhca_node *node)
 	softhca_subnet_settle(subnet);
 }
 
+static bool has_sent_all(struct softhca_qp *qp)
+{
+	return READ_ONCE(qp->sq.retired) == READ_ONCE(softhca_sq_header(qp)->tail);
+}
+
+/*
+ * Newer kernels' ib_cm lets go of an id before its last message has been sent. ib_mad keeps
+ * the send queue filled while it has more. Others may do so for ever, hence the limit.
+ */
+static void drain_gsi(struct softhca_hca *hca)
+{
+	struct softhca_qp *qp;
+	bool sent;
+	u32 port;
+
+	rdma_for_each_port(&hca->ibdev, port) {
+		qp = softhca_qp_enter(hca, softhca_special_qp_number(port, 1));
+		if (!qp)
+			continue;
+		read_poll_timeout(has_sent_all, sent, sent, USEC_PER_MSEC, DRAIN_LIMIT_US, false, qp);
+		softhca_gate_leave(&qp->gate);
+	}
+}
+
 static void unregister_hca(struct softhca_hca *hca)
 {
 	struct platform_device *parent = to_platform_device(hca->ibdev.dev.parent);
 
 	/* Peers are told while the port still works. */
 	softhca_cm_depart(&hca->ibdev);
+	drain_gsi(hca);
 	WRITE_ONCE(hca->dead, true);
 	softhca_set_checking(hca, false);
 	softhca_engine_fail_all(hca, false);

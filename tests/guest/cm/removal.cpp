@@ -85,6 +85,15 @@ TEST_CASE_METHOD(Doomed, "Removal ends ids in every state, and their peers learn
     CHECK(pair().client);
 }
 
+TEST_CASE_METHOD(Doomed, "Removal tells more peers than QP1 has room for", "[removal]") {
+    std::vector<Pair> pairs(160);
+    for (Pair& link : pairs)
+        link = connect_pair(doomed, far, listener);
+    spare.remove();
+    for (Pair& link : pairs)
+        REQUIRE(link.server.wait_for_disconnect(patience));
+}
+
 TEST_CASE_METHOD(Doomed, "Removal wakes threads that wait for CQ, CM and MAD events", "[removal]") {
     Pair link = connect_pair(doomed, far, listener);
     const CompletionChannel channel(doomed);
