@@ -6,26 +6,29 @@
 #define TRIES_ALONE 16
 #define TRIES_IN_ALL (1024 + 4 * num_online_cpus())
 
-static struct workqueue_struct *overrun_wq;
+static struct workqueue_struct *event_wq;
 static void (*stop_user_producers)(void);
 
 int softhca_cq_events_init(void (*overrun)(void))
 {
 	stop_user_producers = overrun;
-	overrun_wq = alloc_workqueue("softhca_cq", WQ_PERCPU | WQ_MEM_RECLAIM | WQ_HIGHPRI, 0);
-	return overrun_wq ? 0 : -ENOMEM;
+	event_wq = alloc_workqueue("softhca_cq", WQ_PERCPU | WQ_MEM_RECLAIM | WQ_HIGHPRI, 0);
+	return event_wq ? 0 : -ENOMEM;
 }
 
 void softhca_cq_events_exit(void)
 {
-	destroy_workqueue(overrun_wq);
+	destroy_workqueue(event_wq);
 }
 
-static void call_kernel_consumer(struct softhca_interrupt *interrupt)
+static void call_kernel_consumer(struct work_struct *work)
 {
-	struct softhca_cq *cq = container_of(interrupt, struct softhca_cq, interrupt);
+	struct softhca_cq *cq = container_of(work, struct softhca_cq, event_work);
 
+	/* Handlers expect an interrupt's context: they raise softirqs. */
+	local_bh_disable();
 	cq->ibcq.comp_handler(&cq->ibcq, cq->ibcq.cq_context);
+	local_bh_enable();
 }
 
 static void raise_overrun_event(struct softhca_cq *cq)
@@ -57,7 +60,8 @@ static void raise_completion_event(struct softhca_cq *cq)
 	if (cq->owner)
 		cq->ibcq.comp_handler(&cq->ibcq, cq->ibcq.cq_context);
 	else
-		softhca_interrupt_raise(&cq->interrupt);
+		queue_work_on(cpu_online(cq->event_cpu) ? cq->event_cpu : WORK_CPU_UNBOUND,
+			      event_wq, &cq->event_work);
 }
 
 struct softhca_ring *softhca_cq_ring_create(struct softhca_owner *owner, u32 entries)
@@ -69,9 +73,9 @@ struct softhca_ring *softhca_cq_ring_create(struct softhca_owner *owner, u32 ent
 void softhca_cq_init(struct softhca_cq *cq, struct softhca_ring *ring, u32 vector)
 {
 	spin_lock_init(&cq->lock);
+	INIT_WORK(&cq->event_work, call_kernel_consumer);
 	INIT_WORK(&cq->overrun_work, follow_overrun);
-	softhca_interrupt_init(&cq->interrupt, cpumask_local_spread(vector, NUMA_NO_NODE),
-			       call_kernel_consumer);
+	cq->event_cpu = cpumask_local_spread(vector, NUMA_NO_NODE);
 	cq->ring = ring;
 	cq->cursor = softhca_ring_start(ring);
 	cq->ibcq.cqe = softhca_ring_entries(ring);
@@ -82,7 +86,7 @@ void softhca_cq_cleanup(struct softhca_cq *cq)
 {
 	struct softhca_cq_header *header = cq->ring->header;
 
-	softhca_interrupt_cleanup(&cq->interrupt);
+	cancel_work_sync(&cq->event_work);
 	cancel_work_sync(&cq->overrun_work);
 	/* After a removal, the ring is still mapped and polled. */
 	WRITE_ONCE(header->error, ENODEV);
@@ -193,7 +197,7 @@ void softhca_cq_overrun(struct softhca_cq *cq)
 	/* A flush can overrun, and a kernel consumer's handler may not run within its own call. */
 	if (cq->owner)
 		raise_overrun_event(cq);
-	queue_work(overrun_wq, &cq->overrun_work);
+	queue_work(event_wq, &cq->overrun_work);
 	/* Whoever sleeps on the channel must get to see the error. */
 	softhca_cq_wake(cq);
 }

@@ -6,7 +6,6 @@
 #include <softhca/cq_ring.h>
 
 #include "objects/context.h"
-#include "objects/interrupt.h"
 #include "objects/ring.h"
 
 struct softhca_cq {
@@ -24,7 +23,8 @@ struct softhca_cq {
 
 	atomic_t resizes;		/* under way; no lane is granted meanwhile */
 
-	struct softhca_interrupt interrupt;	/* for a kernel consumer */
+	struct work_struct event_work;	/* for a kernel consumer */
+	unsigned int event_cpu;
 	struct work_struct overrun_work;
 	/*
 	 * uverbs reads wc->qp after poll_cq, when the QP may be gone. So the

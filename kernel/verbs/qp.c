@@ -201,9 +201,9 @@ static int softhca_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 	softhca_engine_detach(qp);
 	/* The core stops polling a CQ before it destroys it: no event may come after that. */
 	if (qp->send_cq)
-		softhca_interrupt_flush(&qp->send_cq->interrupt);
+		flush_work(&qp->send_cq->event_work);
 	if (qp->recv_cq)
-		softhca_interrupt_flush(&qp->recv_cq->interrupt);
+		flush_work(&qp->recv_cq->event_work);
 	softhca_table_remove(&qp->hca->qps, qp->number);
 	softhca_direct_dismiss(qp);
 	destroy_queues(qp);

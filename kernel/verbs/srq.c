@@ -71,7 +71,7 @@ static int softhca_destroy_srq(struct ib_srq *ibsrq, struct ib_udata *udata)
 	softhca_direct_dismiss_srq(srq);
 	/* The events and completions of a plain SRQ went with the QPs that used it. */
 	if (ibsrq->srq_type == IB_SRQT_XRC && !softhca_maps_rings(srq->owner)) {
-		softhca_interrupt_flush(&to_cq(ibsrq->ext.cq)->interrupt);
+		flush_work(&to_cq(ibsrq->ext.cq)->event_work);
 		softhca_cq_purge_srq(to_cq(ibsrq->ext.cq), srq->number);
 	}
 	softhca_table_remove(&hca->srqs, srq->number);
