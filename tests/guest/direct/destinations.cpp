@@ -262,7 +262,7 @@ TEST_CASE("a QP takes no more than 4,096 lanes") {
     CHECK(shown_path(senders.back(), senders.back().qp.number()) == "engine BUDGET");
 }
 
-TEST_CASE("the host has 131,072 further lanes, and a QP's first is not among them") {
+TEST_CASE("the host has 131,072 further lanes, and a QP's first is not among them", "[.slow]") {
     constexpr std::uint32_t controlled = 1U << 31;
     const Shape eager{.hca = "softhca0", .map_after = 0, .type = QpType::ud};
     std::deque<Pair> pairs;
