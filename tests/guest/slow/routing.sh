@@ -49,11 +49,12 @@ mpi() {
 
 # One connection, which carries the file again and again until the spine is lost, and then once more.
 tcp() {
-    local stream='{ until [ -e lost ]; do cat data; done; cat data; }'
+    local send='echo >>sent; cat data'
     run_pair --timeout 200 --ready 'in_net 0 grep -qsi ":1388 0*:0000 0A" /proc/net/tcp /proc/net/tcp6' \
-        ip netns exec ipoib0 busybox nc -l -p 5000 -e bash -c "$stream | tee >(cksum >sent)" -- \
-        ip netns exec ipoib1 bash -c 'cksum </dev/tcp/10.9.0.1/5000 >received' &&
-        wait_for 20 test -s sent && diff sent received
+        ip netns exec ipoib0 busybox nc -l -p 5000 -e sh -c "until [ -e lost ]; do $send; done; $send" -- \
+        ip netns exec ipoib1 bash -c \
+        'split -a 5 -b 4M --filter "cmp - data && echo >>received" </dev/tcp/10.9.0.1/5000' &&
+        cmp sent received
 }
 
 for engine in minhop updn ftree dfsssp; do
