@@ -35,6 +35,10 @@ compare_files() {
         (cd "$mounted/files" && cksum -- *) | diff "$scratch/sums" - && umount "$mounted"
 }
 
+read_disk() {
+    dd if="$disk" bs=64K iflag=direct status=none | cmp - "$scratch/nvmeof.disk"
+}
+
 has_received() {
     (($(port_bytes rcv softhca0) >= $1))
 }
@@ -44,7 +48,7 @@ reset_while_reading() {
     local controller reader status=0 under_way=$(($(port_bytes rcv softhca0) + 1000000))
     controller=$(dirname "$(grep -lx "$nvme_name" /sys/class/nvme/*/subsysnqn)")
     until [[ -e $scratch/reset ]]; do
-        dd if="$disk" bs=64K iflag=direct status=none | cmp - "$scratch/nvmeof.disk" || exit
+        read_disk || exit
     done &
     reader=$!
     wait_for 60 has_received $under_way && echo 1 >"$controller/reset_controller" || status=1
@@ -56,7 +60,7 @@ reset_while_reading() {
 read_without_cpu1() {
     local online=/sys/devices/system/cpu/cpu1/online status=0
     echo 0 >$online || return
-    dd if="$disk" bs=64K iflag=direct status=none | cmp - "$scratch/nvmeof.disk" || status=1
+    read_disk || status=1
     echo 1 >$online && return $status
 }
 

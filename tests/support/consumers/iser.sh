@@ -12,7 +12,7 @@ iser_name=iqn.2003-01.org.example:softhca-test
 iser_serve() {
     local group=$targets/iscsi/$iser_name/tpgt_1
     make_folders "$targets/iscsi" "${group%/*}" "$group" && make_lun 2 iser "$group" &&
-        echo $iser_retain >"$group/param/DefaultTime2Retain" &&
+        set_files "$group/param" DefaultTime2Retain=$iser_retain &&
         set_files "$group/attrib" authentication=0 generate_node_acls=1 demo_mode_write_protect=0 &&
         make_folders "$group/np/[::]:3260" && set_files "$group/np/[::]:3260" iser=1 &&
         set_files "$group" enable=1
