@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The netlink family, and its commands that change one port, HCA or cable. */
+/* The netlink family, and its commands that change ports, HCAs and cables. */
 
 #include <linux/module.h>
 
@@ -26,9 +26,8 @@ static struct softhca_node *find_node(struct genl_info *info)
 	return node && !node->stands_in ? node : NULL;
 }
 
-static struct softhca_port *find_port(struct genl_info *info)
+static struct softhca_port *find_port(struct genl_info *info, const struct nlattr *number)
 {
-	struct nlattr *number = info->attrs[SOFTHCA_A_PORT];
 	struct softhca_node *node = find_node(info);
 	struct softhca_port *port;
 
@@ -80,18 +79,14 @@ static int set_timing(struct softhca_port *port, struct genl_info *info)
 	return softhca_timing_set(port, on ? &settings : NULL);
 }
 
-static int set_port(struct genl_info *info)
+static int set_port(struct softhca_port *port, struct genl_info *info)
 {
 	u64 counters[SOFTHCA_A_FIRST_COUNTER + SOFTHCA_PORT_COUNTERS];
-	struct softhca_port *port = find_port(info);
 	struct nlattr *cut = info->attrs[SOFTHCA_A_CUT];
-	struct softhca_port_limits limits;
+	struct softhca_port_limits limits = port->limits;
 	u32 given = 0;
 	int err;
 
-	if (!port)
-		return -ENODEV;
-	limits = port->limits;
 	err = softhca_parse_limits(info->attrs, &limits, info->extack);
 	if (!err && info->attrs[SOFTHCA_A_COUNTERS])
 		err = softhca_parse_numbers(info->attrs[SOFTHCA_A_COUNTERS], counters,
@@ -113,6 +108,27 @@ static int set_port(struct genl_info *info)
 	if (given)
 		set_counters(port, counters + SOFTHCA_A_FIRST_COUNTER,
 			     given >> SOFTHCA_A_FIRST_COUNTER);
+	return 0;
+}
+
+/* Traps wait for the subnet lock, so no SM sweeps a switch that has lost only some of its links. */
+static int set_ports(struct genl_info *info)
+{
+	struct softhca_port *port;
+	struct nlattr *number;
+	int left, err;
+
+	if (!find_port(info, info->attrs[SOFTHCA_A_PORT]))
+		return -ENODEV;
+	nlmsg_for_each_attr(number, info->nlhdr, GENL_HDRLEN, left) {
+		if (nla_type(number) != SOFTHCA_A_PORT)
+			continue;
+		port = find_port(info, number);
+		err = port ? set_port(port, info) : -ENODEV;
+		if (err)
+			return err;
+		cond_resched();
+	}
 	return 0;
 }
 
@@ -143,7 +159,7 @@ static int parse_rules(struct genl_info *info, struct softhca_port *port, struct
 
 static int add_rules(struct genl_info *info)
 {
-	struct softhca_port *port = find_port(info);
+	struct softhca_port *port = find_port(info, info->attrs[SOFTHCA_A_PORT]);
 	struct softhca_rule *rules;
 	int result;
 
@@ -188,7 +204,7 @@ static int clear_rules(struct genl_info *info)
 
 	node = find_node(info);
 	if (node && info->attrs[SOFTHCA_A_PORT])
-		port = find_port(info);
+		port = find_port(info, info->attrs[SOFTHCA_A_PORT]);
 	if (!node || (info->attrs[SOFTHCA_A_PORT] && !port))
 		return -ENODEV;
 	clear_rules_of(node, port, tag);
@@ -201,7 +217,7 @@ static int change_ports(struct sk_buff *skb, struct genl_info *info)
 
 	softhca_subnet_lock(&host->subnet);
 	if (info->genlhdr->cmd == SOFTHCA_CMD_SET_PORT)
-		err = set_port(info);
+		err = set_ports(info);
 	else if (info->genlhdr->cmd == SOFTHCA_CMD_ADD_RULES)
 		err = add_rules(info);
 	else

@@ -53,7 +53,7 @@ wait_for 20 listening 18515
 ibv_rc_pingpong -d softhca1 -e -n 1000000000 127.0.0.1 >/dev/null &
 ends+=($!)
 check "the direct path works across it" grows 200 direct_requests
-check "top shows a switch's ports" eval "softhca top $first --json -i 300ms |
+check "top shows a switch's ports" wait_for 20 eval "softhca top $first --json -i 300ms |
     jq -e '.[0] | .peer == \"leaf0:$((3 + ${first: -1}))\" and .tx_bytes_per_second > 0'"
 
 # opensm would put the routes right again.
@@ -61,8 +61,9 @@ opensm=$(</run/softhca/opensm/pid)
 kill -STOP "$opensm"
 at_exit kill -CONT "$opensm"
 set_route softhca1 "$(link_field leaf3 lid)" "$lid" $((3 + ${second: -1}))
-left=$(counter "$first:1" PortXmitData)
 check "it follows a new route" grows 100000 counter "$second:1" PortXmitData
+left=$(counter "$first:1" PortXmitData)
+check "stays on it" grows 100000 counter "$second:1" PortXmitData
 check_equal "and leaves the old one" "$left" "$(counter "$first:1" PortXmitData)"
 
 softhca fault add "$second:4" --drop 20% --direction rx --opcode send --seed 1
@@ -109,6 +110,14 @@ for form in default chassis ports saved; do
 done
 check_equal "a saved file keeps its HCAs and LIDs" "$lid" "$(link_field softhca0 lid)"
 check_fails "loading has stopped our opensm" '^$' eval 'echo && pgrep -x opensm -r RSD'
+
+softhca link spine0 flap --down 1ms --up 1ms --count 1000000 &
+flapping=$!
+check "a whole switch flaps" grows 2 counter spine0:4 LinkDownedCounter
+check_equal "and its links are never seen to differ" '[1]' \
+    "$(for _ in {1..15}; do softhca link spine0 --json; done | jq -sc 'map(map(.link) | unique | length) | unique')"
+kill $flapping
+wait $flapping
 
 {
     echo 'vendid=0x2c9' && echo 'devid=0xc738' && echo 'Switch 8 "S"'

@@ -49,9 +49,10 @@ enum softhca_control_command {
 	 */
 	SOFTHCA_CMD_GET_PORTS,
 	/*
-	 * NODE, PORT, [CUT], [WIDTH], [SPEED], [MTU], [TIMED], [RATE], [LATENCY], [JITTER],
+	 * NODE, PORT..., [CUT], [WIDTH], [SPEED], [MTU], [TIMED], [RATE], [LATENCY], [JITTER],
 	 * [COUNTERS]. All but the last set both ends. A link that is not timed takes no
-	 * RATE, LATENCY or JITTER, and has forgotten them.
+	 * RATE, LATENCY or JITTER, and has forgotten them. No trap is sent until every PORT has
+	 * changed. If one is refused, those before it stay changed.
 	 */
 	SOFTHCA_CMD_SET_PORT,
 	/* NODE, PORT, RULE...: all or none. ENOSPC if the port would have too many. */

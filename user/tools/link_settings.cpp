@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "netlink.hpp"
 #include "rules.hpp"
 #include "subnet.hpp"
 
@@ -135,15 +136,30 @@ void overlay_settings(Numbers& settings, const Numbers& changed) {
     }
 }
 
-Request link_request(const Topology& topology, const Place& place, const Numbers& settings) {
-    Request request = port_request(SOFTHCA_CMD_SET_PORT, topology.nodes[place.node], place.port);
-    for (const auto& [type, value] : settings) {
-        if (std::ranges::count(timing_attributes, type) == 0)
-            request.number(type, static_cast<std::uint8_t>(value));
-        else if (settings.at(SOFTHCA_A_TIMED) != 0)
-            request.number(type, value);
+void set_links(const Topology& topology, const std::vector<Place>& places, const Numbers& settings,
+               const Numbers& counters) {
+    std::map<std::size_t, std::vector<std::size_t>> ports_of;
+    for (const Place& place : places)
+        ports_of[place.node].push_back(place.port);
+
+    for (const auto& [node, ports] : ports_of) {
+        Request request(SOFTHCA_CMD_SET_PORT);
+        request.number(SOFTHCA_A_NODE, topology.nodes[node].guid);
+        for (const std::size_t port : ports)
+            request.number(SOFTHCA_A_PORT, static_cast<std::uint8_t>(port));
+        for (const auto& [type, value] : settings) {
+            if (std::ranges::count(timing_attributes, type) == 0)
+                request.number(type, static_cast<std::uint8_t>(value));
+            else if (settings.at(SOFTHCA_A_TIMED) != 0)
+                request.number(type, value);
+        }
+        if (!counters.empty())
+            request.nest(SOFTHCA_A_COUNTERS, [&] {
+                for (const auto& [counter, value] : counters)
+                    request.number(SOFTHCA_A_FIRST_COUNTER + counter, value);
+            });
+        request.send("change the link");
     }
-    return request;
 }
 
 std::uint32_t read_scale() {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "grammar.hpp"
-#include "netlink.hpp"
 #include "topology.hpp"
 
 namespace softhca::tools {
@@ -32,8 +31,9 @@ std::vector<Place> choose_links(const Topology& topology, const Options& options
 Numbers settings_before(const Port& port, const Numbers& changed);
 /// Does to `settings` what the module would.
 void overlay_settings(Numbers& settings, const Numbers& changed);
-/// The caller may add to the request before it sends it.
-Request link_request(const Topology& topology, const Place& place, const Numbers& settings);
+/// The ports of one node change together. `counters` are by their number.
+void set_links(const Topology& topology, const std::vector<Place>& places, const Numbers& settings,
+               const Numbers& counters = {});
 
 std::uint32_t read_scale();
 void write_scale(std::uint32_t scale);

@@ -38,21 +38,6 @@ Numbers parse_counters(const std::string& text) {
     return values;
 }
 
-void change_links(const Topology& topology, const std::vector<Place>& places,
-                  const Numbers& settings, const Numbers& values) {
-    if (settings.empty() && values.empty())
-        return;
-    for (const Place& place : places) {
-        Request request = link_request(topology, place, settings);
-        if (!values.empty())
-            request.nest(SOFTHCA_A_COUNTERS, [&] {
-                for (const auto& [counter, value] : values)
-                    request.number(SOFTHCA_A_FIRST_COUNTER + counter, value);
-            });
-        request.send("change the link");
-    }
-}
-
 /// Returns the signal that cut it short, or 0.
 int flap_links(Topology topology, const std::vector<Place>& places, const Flap& flap) {
     // A flap leaves its links up, whatever they were.
@@ -261,7 +246,9 @@ int link(const Options& options) {
     const LinkChange change = parse_link_change(options);
     const auto counter = option(options, "counter");
 
-    change_links(topology, places, change.settings, counter ? parse_counters(*counter) : Numbers{});
+    if (!change.settings.empty() || counter)
+        set_links(topology, places, change.settings,
+                  counter ? parse_counters(*counter) : Numbers{});
     if (change.scale)
         write_scale(*change.scale);
     if (const int signal = change.flap ? flap_links(topology, places, *change.flap) : 0)

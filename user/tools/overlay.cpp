@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "overlay.hpp"
 
-#include <fcntl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,6 +10,7 @@
 #include <random>
 #include <sstream>
 #include <thread>
+#include <utility>
 
 #include "limits.hpp"
 #include "rules.hpp"
@@ -98,21 +99,25 @@ void Overlay::lift(const Layer& layer) {
         update(layer);
 }
 
-void Overlay::update_link(const Place& cable) {
-    Link& link = links_.at(cable);
-    Numbers wanted = link.before;
-    for (const Layer* layer : layers_)
-        if (std::ranges::any_of(layer->links,
-                                [&](const Place& place) { return cable_of(place) == cable; }))
-            overlay_settings(wanted, layer->settings);
-    if (wanted != link.present)
-        link_request(topology_, link.place, wanted).send("change the link");
-    link.present = wanted;
+void Overlay::update_links(const std::vector<Place>& places) {
+    std::map<Numbers, std::vector<Place>> changes;
+    for (const Place& changed : places) {
+        const Place cable = cable_of(changed);
+        Link& link = links_.at(cable);
+        Numbers wanted = link.before;
+        for (const Layer* layer : layers_)
+            if (std::ranges::any_of(layer->links,
+                                    [&](const Place& place) { return cable_of(place) == cable; }))
+                overlay_settings(wanted, layer->settings);
+        if (std::exchange(link.present, wanted) != wanted)
+            changes[wanted].push_back(changed);
+    }
+    for (const auto& [settings, alike] : changes)
+        set_links(topology_, alike, settings);
 }
 
 void Overlay::update(const Layer& changed) {
-    for (const Place& place : changed.links)
-        update_link(cable_of(place));
+    update_links(changed.links);
 
     if (changed.scale && scale_) {
         std::uint32_t scale = *scale_;
@@ -145,9 +150,7 @@ bool Overlay::restore() const {
     for (const std::uint64_t tag : tags_)
         attempt([&] { remove_tagged_rules(tag); });
     for (const auto& link : links_)
-        attempt([&] {
-            link_request(topology_, link.second.place, link.second.before).send("change the link");
-        });
+        attempt([&] { set_links(topology_, {link.second.place}, link.second.before); });
     if (const auto scale = scale_.value_or(0))
         attempt([&] { write_scale(scale); });
     for (const auto& limits : limits_)
@@ -180,8 +183,9 @@ void Overlay::await_links() const {
 
 Guardian::Guardian(const Overlay& overlay) {
     std::array<int, 2> ends{};
-    if (::pipe2(ends.data(), O_CLOEXEC) != 0)
-        throw std::system_error(errno, std::generic_category(), "cannot make a pipe");
+    char nothing = 0;
+    if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+        throw std::system_error(errno, std::generic_category(), "cannot make a socket");
     pid_ = ::fork();
     if (pid_ < 0)
         throw std::system_error(errno, std::generic_category(), "cannot start a process");
@@ -189,12 +193,14 @@ Guardian::Guardian(const Overlay& overlay) {
         // A runner of CI jobs kills whole process groups.
         ::setsid();
         ::close(ends[1]);
-        char nothing = 0;
+        ::shutdown(ends[0], SHUT_WR);
         const bool restored = ::read(ends[0], &nothing, 1) == 0 && overlay.restore();
         ::_exit(restored ? 0 : 1);
     }
     ::close(ends[0]);
     lifeline_ = ends[1];
+    // Nothing may change until it has left our group.
+    ::recv(lifeline_, &nothing, 1, 0);
 }
 
 Guardian::~Guardian() {

@@ -46,7 +46,7 @@ public:
 
 private:
     struct Link {
-        /// The end through which it is changed.
+        /// The end through which it is restored.
         Place place;
         Numbers before{};
         Numbers present{};
@@ -58,7 +58,7 @@ private:
     };
 
     Place cable_of(const Place& place) const;
-    void update_link(const Place& cable);
+    void update_links(const std::vector<Place>& places);
 
     Topology topology_;
     std::vector<const Layer*> layers_;

@@ -37,8 +37,8 @@ survives_spine() {
         wait_for 60 eval "[[ \$(softhca link $spine --json | jq -r '.[].state' | uniq) == ACTIVE ]]"
 }
 
-# The spine's links go one after another, so the sweep that the first starts can lose an SMP in it.
-# opensm then waits for four timeouts, which UCX's eight must outlast.
+# A sweep that is under way can lose an SMP in the spine. opensm then waits for four timeouts, which
+# UCX's eight must outlast.
 mpi() {
     # shellcheck disable=SC2016
     timeout 300 mpirun --allow-run-as-root -n 2 --oversubscribe --mca mpi_yield_when_idle 1 \
