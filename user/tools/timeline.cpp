@@ -152,16 +152,15 @@ void Timeline::begin(Cue& cue) {
     const Step& step = *cue.step;
     cue.started = true;
     add_rules(overlay_.topology(), cue.rules);
-    // The module times rules from now, and they must not be removed before it is done with them.
-    if (!cue.rules.empty())
-        now_ = Clock::now();
-    if (const auto stay = stay_of(step))
-        later(cue, *stay, [this, &cue] { end(cue); });
-
     for (const Hca& hca : cue.targets)
         inject(hca, std::get<Injection>(step.action), owns_);
     overlay_.lay(cue.layer);
     overlay_.lay(cue.cut);
+
+    // However late it has begun, it lasts its time, which for rules the module counts too.
+    now_ = Clock::now();
+    if (const auto stay = stay_of(step))
+        later(cue, *stay, [this, &cue] { end(cue); });
     if (const auto* change = std::get_if<LinkChange>(&step.action); change && change->flap)
         flap(cue, *change->flap, 1);
 }
