@@ -65,9 +65,13 @@ steps 'link: softhca0, state: flap, down: 10ms, up: 10ms, count: 3'
 check "a link flaps" plays 0 "^$wanted " \
     -- sh -c "until [ \$(cat $downed) -ge $wanted ]; do sleep 0.1; done; cat $downed"
 
-steps 'when: {packet: 6, node: softhca0, opcode: write}, fault: softhca0, fail-qp: 1st'
+sixth='when: {packet: 6, node: softhca0, opcode: write}, fault: softhca0'
+steps "$sixth, drop: yes, opcode: write"
 check "the packet that starts a step is the first to meet it" plays 0 '' -- fragile ignored-status got
 check_equal "so five writes arrived" "1 2 3 4 5 0 0 0 0 0 0 0 0 0 0 0" "$(<got)"
+steps "$sixth, fail-qp: 1st"
+check "a QP fails at a packet" plays 0 '' -- fragile ignored-status got
+check "which has left it, and is the last that may arrive" grep -xE '1 2 3 4 5 [06]( 0){10}' got
 check "a failed --verify fails the run" plays 1 'wrong result' --verify 'grep 16 got' \
     -- fragile ignored-status got
 
