@@ -170,6 +170,9 @@ static void power_on(struct softhca_hca *hca)
 	/* An SM may have opened the device already. */
 	softhca_sm_elect(node->subnet->manager, false);
 	softhca_subnet_unlock(node->subnet);
+
+	/* Until ib_sa has had the port's events, it sends its queries to LID 0. */
+	flush_workqueue(ib_wq);
 }
 
 static unsigned int count_hcas(struct softhca_host *host)
