@@ -163,14 +163,24 @@ TEST_CASE_METHOD(Subnet, "A full backlog rejects, and a client that gives up lea
     CHECK(pair().client);
 }
 
+TEST_CASE_METHOD(Subnet, "A server that gives up after its reply tells the client") {
+    Pair both{begin(), {}};
+    both.server = next_request(listener).begin_accept({.timeout = patience});
+    both.server.update();
+    // ib_cm drops a REJ that overtakes the REP.
+    REQUIRE(host::readable(both.client.fd(), patience));
+    both.server = {};
+    CHECK(host::eventually([&] {
+        return ERRNO_OF(both.client.update()) != 0 ||
+               both.client.state() == ConnectionState::closed;
+    }));
+}
+
 TEST_CASE_METHOD(Subnet, "Each side of a handshake times out") {
     CHECK(!listener.next_request(10ms));
 
-    Connection silent = begin();
+    const Connection silent = begin();
     CHECK(ERRNO_OF(next_request(listener).accept({.timeout = 50ms})) == ETIMEDOUT);
-    CHECK(host::eventually([&] {
-        return ERRNO_OF(silent.update()) != 0 || silent.state() == ConnectionState::closed;
-    }));
 
     const auto start = std::chrono::steady_clock::now();
     CHECK(ERRNO_OF(connect(near, far, service, {.timeout = 100ms})) == ETIMEDOUT);

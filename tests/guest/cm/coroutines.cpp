@@ -195,14 +195,14 @@ TEST_CASE_METHOD(Looped, "Connecting and accepting time out, are cancelled and a
 TEST_CASE_METHOD(Looped, "Another event loop drives it through its descriptor", "[any]") {
     std::vector<int> notes;
     loop.spawn(add_one(*this, 1));
-    for (const int delay : {900, 300, 600})
+    for (const int delay : {1500, 10, 20})
         loop.spawn(note_after(loop, delay, notes));
     coro::Operation answer = client->receive(word(0)), question = client->send(word(0));
     while (loop.has_tasks()) {
         REQUIRE(host::readable(loop.fd(), patience));
         loop.dispatch();
     }
-    CHECK(notes == std::vector{300, 600, 900});
+    CHECK(notes == std::vector{10, 20, 1500});
     CHECK(words[0] == 1);
 
     // With nothing to do, it stops asking.

@@ -46,6 +46,7 @@ TEST_CASE_METHOD(Doomed, "Removal ends ids in every state, and their peers learn
     Pair replied{begin_connect(near, doomed, service, patient), {}};
     replied.server = next_request(doomed_listener).begin_accept(patient);
     replied.server.update();
+    REQUIRE(host::readable(replied.client.fd(), patience));
     Connection queued = begin_connect(near, doomed, service, patient);
     REQUIRE(host::readable(doomed_listener.fd(), patience));
     Connection asking = begin_connect(doomed, far, service, patient);

@@ -303,7 +303,7 @@ TEST_CASE("a UD QP's receives complete in order, whoever sends at once") {
                          .mode = who == 0 ? Mode::doorbell : Mode::direct,
                          .type = QpType::ud});
             sender.aim(card);
-            for (std::uint32_t sent = 0; sent < each && !stop.stop_requested();) {
+            for (std::uint32_t sent = 0; !stop.stop_requested();) {
                 if (sent - arrived.at(who) < depth / senders)
                     direct += sends_directly(sender, who << 32 | sent++);
                 else
@@ -312,7 +312,8 @@ TEST_CASE("a UD QP's receives complete in order, whoever sends at once") {
         });
     }
 
-    for (std::uint32_t id = 0; id < senders * each; ++id) {
+    // How many go direct depends on how often the senders get in each other's way.
+    for (std::uint32_t id = 0; id < senders * each || (direct <= each && id < 100 * each); ++id) {
         const Completion done = target.succeed();
         const std::uint64_t word = word_at(target, 64 * (id % depth) + grh);
         auto& count = arrived.at(word >> 32);

@@ -136,7 +136,7 @@ TEST_CASE("100,000 more polled round trips add fewer than 100 system calls") {
     CAPTURE(few, many);
     CHECK(many - few < 100);
     // The count does see the data path's calls.
-    CHECK(system_calls(Mode::doorbell, 200) - few > 200);
+    CHECK(system_calls(Mode::doorbell, 100) - system_calls(Mode::doorbell, 1) > 150);
 }
 
 TEST_CASE("posting and polling allocate nothing in any mode, from the first request on") {

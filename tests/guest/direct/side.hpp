@@ -142,9 +142,12 @@ struct Side {
     std::uint32_t srq_number = 0;
 };
 
+/// An ACK timer gives its QP to a worker, and a request may then find the engine busy.
+inline constexpr PathOptions long_timeout{.timeout = 21};
+
 inline void connect(QueuePair& one, QueuePair& other) {
-    one.connect(other.endpoint());
-    other.connect(one.endpoint());
+    one.connect(other.endpoint(), long_timeout);
+    other.connect(one.endpoint(), long_timeout);
 }
 
 /// Two connected sides in one process.
@@ -204,7 +207,7 @@ struct Meeting {
         cards[party] = own;
         pass(2);
         const Card other = cards[1 - party];
-        qp.connect(other.endpoint);
+        qp.connect(other.endpoint, long_timeout);
         pass(4);
         return other;
     }

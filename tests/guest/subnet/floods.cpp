@@ -146,8 +146,8 @@ TEST_CASE("real-time pollers on every CPU do not stall the engine") {
     const NoRealTimeLimit unlimited;
     bool written = false, retried = false;
 
-    const auto succeeds = [](faults::End& end) {
-        const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(10);
+    const auto succeeds = [patience = host::patience()](faults::End& end) {
+        const auto deadline = std::chrono::steady_clock::now() + patience;
         softhca::Completion done{};
         while (end.cq.poll({&done, 1}).count == 0) {
             if (std::chrono::steady_clock::now() > deadline)

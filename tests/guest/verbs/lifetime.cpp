@@ -23,6 +23,13 @@ struct Footprint {
     }
 };
 
+/// A packet outlives its sender. The engine takes those that have reached a QP before it drains it.
+void await_arrivals(const Node& node, Qp& qp) {
+    start_draining(qp);
+    REQUIRE(node.event() == Event{IBV_EVENT_SQ_DRAINED, &qp});
+    move_to(qp, IBV_QPS_RTS);
+}
+
 /// An end in another process, which connects and then does @p work until it is killed.
 struct RemoteEnd {
     RemoteEnd(const Setting& setting, const std::function<void(const End&, Remote)>& work)
@@ -130,6 +137,7 @@ TEST_CASE("a killed sender leaves no work and no pins behind") {
         CHECK(progress.reaches(3));
         peer.child.kill();
 
+        await_arrivals(end, *end.qp);
         end.receive(1, {end.at(0, 8)});
         shorten_retries(*end.qp);
         CHECK(end.run(write_wr(2, {end.at(0, 8)}, target)) == IBV_WC_RETRY_EXC_ERR);
@@ -167,6 +175,7 @@ TEST_CASE("a QP is destroyed with work in progress") {
     CHECK(naks.reaches(1));
     waiting->destroy();
     retrying->destroy();
+    await_arrivals(b, *unready);
     receive(*unready, 3, {b.at(20000, 8)});
 
     INFO("a target in mid-transfer");

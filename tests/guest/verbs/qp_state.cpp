@@ -32,21 +32,19 @@ bool allowed(ibv_qp_state from, ibv_qp_state to) {
     }
 }
 
+/// An adapter may refuse to leave SQD until it has drained, which rxe does in a tasklet.
+void await_drain(Qp& qp) {
+    REQUIRE(
+        host::eventually([&] { return state_of(qp) != IBV_QPS_SQD || !qp.query().sq_draining; }));
+}
+
 void put_in(Qp& qp, ibv_qp_type type, Address peer, ibv_qp_state state) {
+    await_drain(qp);
     move_to(qp, IBV_QPS_RESET);
     bring_up(qp, type, peer, {}, state);
     if (state > IBV_QPS_RTS)
         move_to(qp, state);
-    // An adapter may refuse to leave SQD until it has drained, which rxe does in a tasklet.
-    if (state == IBV_QPS_SQD)
-        REQUIRE(host::eventually([&] { return !qp.query().sq_draining; }));
-}
-
-void start_draining(Qp& qp) {
-    ibv_qp_attr attr{};
-    attr.qp_state = IBV_QPS_SQD;
-    attr.en_sqd_async_notify = 1;
-    qp.modify(attr, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY);
+    await_drain(qp);
 }
 
 } // namespace

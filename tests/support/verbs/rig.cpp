@@ -221,6 +221,13 @@ void move_to(Qp& qp, ibv_qp_state state) {
     qp.modify(attr, IBV_QP_STATE);
 }
 
+void start_draining(Qp& qp) {
+    ibv_qp_attr attr{};
+    attr.qp_state = IBV_QPS_SQD;
+    attr.en_sqd_async_notify = 1;
+    qp.modify(attr, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY);
+}
+
 void shorten_retries(Qp& qp) {
     ibv_qp_attr attr{};
     attr.timeout = 8;

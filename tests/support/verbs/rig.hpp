@@ -121,6 +121,8 @@ struct Transition {
 void bring_up(Qp& qp, ibv_qp_type type, Address peer, const Path& path = {},
               ibv_qp_state last = IBV_QPS_RTS);
 void move_to(Qp& qp, ibv_qp_state state);
+/// Moves it to SQD, and asks for the event.
+void start_draining(Qp& qp);
 /// Makes an idle RC QP time out three times, a millisecond each, and give up. Done only when its
 /// peer is about to fall silent, so that a busy host cannot fail the traffic before.
 void shorten_retries(Qp& qp);
