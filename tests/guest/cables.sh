@@ -111,8 +111,8 @@ wait
 check "with nobody there, it keeps trying" prints 'refused; trying again' -- softhca cable connect 127.0.0.1:7000 --key key
 check "until somebody is" peer listen 127.0.0.1:7000 1 ask
 check "it connects again after a break" peer listen 127.0.0.1:7000 1 ask
-peer listen 127.0.0.1:7000 1 stay &
-wait_for 20 listed '.state == "up"'
+peer listen 127.0.0.1:7000 1 stay >stayer &
+wait_for 20 test -s stayer
 check "the module unloads with a cable, which ends" eval 'unload_softhca && wait $!'
 load_softhca host=513
 check "and the cable returns with it" prints "^$(uname -n) softhca switch" -- peer listen 127.0.0.1:7000 1 ask

@@ -36,4 +36,5 @@ check "its rules work there" grep -E 'duplicate +100% +[1-9]' <("${inside[@]}" s
 ip netns delete box
 check "it comes back with the end of the namespace" wait_for 20 port_active softhca1
 softhca fault clear
-check "and carries traffic again" talks
+# It is in sysfs before it has its device files.
+check "and carries traffic again" wait_for 20 talks

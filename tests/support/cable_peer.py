@@ -108,6 +108,7 @@ def until_closed(step):
 
 def stay():
     link = plug_in()
+    print("plugged in", flush=True)
 
     def answer():
         kind, slot, _ = read_frame(link)
@@ -157,6 +158,8 @@ def stop_reading():
     link = plug_in()
     link.sendall(smp(NO_SLOT) * 1500)
     until_closed(lambda: (link.sendall(smp(NO_SLOT) * 200), time.sleep(0.05)))
+    # Closing with unread data would reset the other socket, and that would hide the cause.
+    until_closed(lambda: read_frame(link))
 
 
 def other_version():

@@ -61,9 +61,10 @@ void await_byte(const MemoryRegion& region, std::size_t offset, int value) {
 
 // Each scenario returns whether harm was done in the round that it is given.
 struct Scenarios {
+    // An ACK timer would give the QP to a worker, and a post might then return before its request.
     Scenarios() {
-        sender.qp.connect(target.qp.endpoint());
-        target.qp.connect(sender.qp.endpoint());
+        sender.qp.connect(target.qp.endpoint(), {.timeout = 0});
+        target.qp.connect(sender.qp.endpoint(), {.timeout = 0});
     }
 
     void write(const MemoryRegion& to, int value) {

@@ -21,10 +21,11 @@ explores() {
     ((status == $1)) || ! echo "the status was $status"
 }
 
-# finds BUG KIND VERDICT RUNS
+# finds BUG KIND VERDICT RUNS. A program that is held up can miss a fault as short as 100 ms.
 finds() {
     explores 1 "$1" --only "$2" --runs "$4" || return
-    scenario=$(jq -er --arg verdict "$3" 'first(.runs[] | select(.verdict == $verdict)).scenario' report)
+    scenario=$(jq -er --arg verdict "$3" 'first(.runs[] |
+        select(.verdict == $verdict and (.fault | contains("100ms") | not))).scenario' report)
 }
 
 # replayed BUG VERDICT
@@ -50,6 +51,8 @@ early-release links 4 finding
 trusted-datagrams packets 4 wrong result
 END
 
+# No run is to hang from here on.
+timeout=$((30 * ${SOFTHCA_TEST_SLOWDOWN:-1}))s
 check "nothing is found in the correct program" explores 0 none --runs 36 --junit junit.xml
 check "though faults of every kind that it meets made it fail" jq -e \
     '[.runs[] | select(.verdict == "clean failure").kind] | unique ==

@@ -28,7 +28,7 @@ awk -v folder="$scratch" '
 # What a reader's "sleep 1" waits for, after starting the job JOB.
 is_ready() {
     case $1 in
-    *capture*) find /proc/"$!"/fd -lname /dev/softhca_capture | grep -q . ;;
+    *capture*) grep -q '^capturing on' real ;;
     *pingpong*) awk '$2 == "RC" && $9 > 100' /sys/class/infiniband/softhca0/device/qps | grep -q . ;;
     *) listening 18515 ;;
     esac
@@ -64,9 +64,10 @@ holds() {
     'Send something') above 900 'direct_requests:.*' ;;
     'Run an MPI program') above $((4 * 65536)) 'sent [0-9]+ bytes' ;;
     'A bad cable')
-        for name in retries ack_timeouts out_of_sequence duplicate_requests; do
+        for name in retries out_of_sequence duplicate_requests; do
             above 0 "^$name:.*" || return
         done
+        grep -vx 0 /sys/class/infiniband/softhca[01]/ports/1/hw_counters/ack_timeouts
         ;;
     'A long cable' | 'A link that takes time') above 3999 '[0-9.]+ usec/iter' ;;
     'A pulled cable'*) grep -E 'softhca1 .* 1x +SDR +1024' "$scratch/real" ;;
@@ -77,7 +78,7 @@ holds() {
     esac
 }
 
-# follow RECIPE HEADING. timeout makes a process group, by which the recipe's leftovers are ended.
+# follow RECIPE HEADING [TRY]. timeout makes a process group, by which the recipe's leftovers are ended.
 follow() {
     local pattern pid status=0
     : >"$scratch/real"
@@ -89,6 +90,11 @@ follow() {
     wait "$pid" || status=$?
     kill -- "-$pid" 2>/dev/null
     cat "$scratch/real"
+    # perftest was held up while it measured the CPU's clock, and has no figures.
+    if grep -q 'Correlation coefficient' "$scratch/real" && ((${3:-1} < 5)); then
+        follow "$1" "$2" $((${3:-1} + 1))
+        return
+    fi
     pattern=$(without_numbers "$1" | sed 's/[][\\*?()|]/\\&/g; s/^\.\.\.$/*/')
     pattern=${pattern//$'\n*'/*}
     # shellcheck disable=SC2053

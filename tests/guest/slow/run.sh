@@ -61,7 +61,8 @@ check_fails "a missing program is named" "cannot run 'no-such-program'" softhca 
 check_fails "a program is required" 'PROGRAM is required' softhca run --hca softhca0
 check "SIGTERM is passed on" passes_on_sigterm
 
-check "the report agrees with the port's counters" reports_the_counters
+# A MAD of the RDMA core's may come between our reading of the counters and the command's.
+check "the report agrees with the port's counters" wait_for 10 reports_the_counters
 check "a run with no traffic says so, and names what the user had set" \
     says 'carried no traffic.* UCX_TLS=sm' env UCX_TLS=sm softhca run true
 check "in a container's own network namespace it runs, and says that it cannot count" \

@@ -18,7 +18,9 @@ start_load() {
     lid=$(on host2 cat "/sys/class/infiniband/$2/ports/1/lid") || return
     on host2 outlive_peer serve "$2" >"$scratch/$1.server" 2>&1 &
     wait_for 60 grep -qs listening "$scratch/$1.server" || return
-    on "$1" outlive_peer load softhca0 $((lid)) >"$scratch/$1.load" 2>&1 &
+    # It waits through the other load's start, the crash and the cable's timeout.
+    on "$1" env SOFTHCA_TEST_SLOWDOWN=$((5 * ${SOFTHCA_TEST_SLOWDOWN:-1})) \
+        outlive_peer load softhca0 $((lid)) >"$scratch/$1.load" 2>&1 &
     loads+=($!)
     wait_for 60 grep -qs flowing "$scratch/$1.load" || ! cat "$scratch/$1".{server,load}
 }

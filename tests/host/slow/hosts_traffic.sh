@@ -19,9 +19,10 @@ check_pingpong() {
     check "${*:2}" crosses $((rounds * $1)) host1 host0 pingpong_with host1 $rounds "${@:2}" -s "$1"
 }
 
-# A row of results starts with the size and the number of iterations.
+# A row of results starts with the size and the number of iterations. Its times are "inf" if
+# perftest was held up while it measured the CPU's clock.
 perftest() {
-    pair_with host1 "$@" -F -n $rounds && grep -qE "^ *[0-9]+ +[0-9]+ +[0-9.]+ " "$scratch/client"
+    pair_with host1 "$@" -F -n $rounds && grep -qE "^ *[0-9]+ +[0-9]+ +([0-9.]+|inf) " "$scratch/client"
 }
 
 within_host() {

@@ -47,7 +47,7 @@ check_equal "options choose the kernel, the CPUs, variables and the memory" \
 check_equal "a shared directory is written through" "new old more" \
     "$(cd 'a share, with a comma' && echo * "$(xargs <new/old)")"
 
-bare_vm --timeout 2 --share . -- sh -c 'echo before; exec >open; echo kept; sleep 1000' </dev/null
+bare_vm --timeout 8 --share . -- sh -c 'echo before; exec >open; echo kept; sleep 1000' </dev/null
 check "a timeout fails the run, and shows what was running" ended_with 124 'timed out' 'sleep 1000'
 check_equal "output from before a timeout is kept" "before kept" "$(cat "$scratch/out" open | xargs)"
 

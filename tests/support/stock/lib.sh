@@ -75,16 +75,19 @@ check_pingpong() {
 
 perftest_rounds=200
 
-# A row of results starts with the size and the number of iterations.
+# A row of results starts with the size and the number of iterations. Its times are "inf" if
+# perftest was held up while it measured the CPU's clock.
 perftest() {
     between_hcas "$@" -F -n $perftest_rounds &&
-        grep -qE "^ *[0-9]+ +$perftest_rounds +[0-9.]+ " "$scratch/client"
+        grep -qE "^ *[0-9]+ +$perftest_rounds +([0-9.]+|inf) " "$scratch/client"
 }
 
 # check_perftest MODE PROGRAM ARGUMENT...: a full queue earns its mappings late, since
 # requests that wait behind the engine do not count. So a direct run is longer.
 check_perftest() {
     [[ $1 != direct ]] || local perftest_rounds=4000
+    # With fewer receives, a server that is held up would send the client to the engine.
+    [[ $1/$2 != direct/ib_send_bw ]] || set -- "$@" -r $perftest_rounds
     check_pair "$1" $perftest_rounds perftest "${@:2}"
 }
 
