@@ -54,6 +54,12 @@ steps 'at: 200ms, for: 2s, link: softhca0, state: down' 'at: 1min, link: softhca
 check "a step starts and ends, and one that never started is named" plays 0 's:4: the command ended' \
     -- sh -c "for s in down up; do until grep -q \$s $files/link; do sleep 0.02; done; done"
 
+# The command holds softhca up until the step should have ended.
+steps 'at: 500ms, for: 2s, limits: softhca0, max-sge: 3'
+check "a step that starts late lasts its time" plays 0 'max_sge=3 ' -- sh -c \
+    "kill -STOP \$PPID; sleep 3; cat $files/limits; kill -CONT \$PPID
+     for i in \$(seq 50); do sleep 0.2; grep 'max_sge=3 ' $files/limits && break; done; true"
+
 steps 'limits: softhca0, max-sge: 3, for: 100ms' 'limits: softhca0, max-sge: 2, max-cqe: 9, for: 1min' \
     'limits: softhca0, max-cqe: 5, for: 1s'
 check "the end of one step leaves the others in force" plays 0 'max_sge=2 .*max_cqe=9' \
